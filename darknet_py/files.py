@@ -1,0 +1,49 @@
+"""File access that fails with a `DarknetError`, and never leaves half a file."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from darknet_py.errors import DarknetError
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def reporting(path: StrPath, error: type[DarknetError] = DarknetError) -> Iterator[None]:
+    """Turn the system's complaints about `path` into `error`."""
+    try:
+        yield
+    except OSError as cause:
+        raise error(f"{path}: {cause.strerror or cause}") from cause
+    except UnicodeDecodeError as cause:
+        raise error(f"{path}: not UTF-8 text; save it as UTF-8") from cause
+
+
+def read_lines(path: StrPath) -> list[str]:
+    """A text file's lines, stripped, without the blank ones at its end."""
+    with reporting(path):
+        text = Path(path).read_text(encoding="utf-8-sig").rstrip()
+    return [line.strip() for line in text.split("\n")] if text else []
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` if the block succeeds."""
+    target = Path(path).resolve()
+    scratch = target.with_name(f".{os.urandom(6).hex()}.part{target.suffix}")
+    with reporting(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path:
+    """Where downloads and compiled kernels go. It is safe to delete."""
+    from platformdirs import user_cache_dir
+
+    return Path(os.environ.get("DARKNET_PY_CACHE") or user_cache_dir("darknet-py"))
