@@ -1,0 +1,120 @@
+"""The frozen description of a network: everything that follows from its cfg."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd, prod
+from typing import Literal
+
+from darknet_py import limits
+from darknet_py.cfg import Cfg, Note
+from darknet_py.errors import ShapeError
+from darknet_py.graph import Shape, Value, ops, placeholder
+from darknet_py.heads import Head
+from darknet_py.tree import Tree
+
+Dialect = Literal["alexeyab", "pjreddie"]
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """One section after `[net]`.
+
+    `values` are those that it computes, inputs first, and `stored` its arrays in file order. `states` pairs each
+    recurrent state with its value for the next call. A head's `output` is its decoded rows.
+    """
+
+    index: int
+    kind: str
+    line: int
+    values: tuple[Value, ...]
+    output: Value
+    stored: tuple[ops.Stored, ...]
+    states: tuple[tuple[Value, Value], ...] = ()
+    head: Head | None = None
+    head_input: Value | None = None
+    tree: Tree | None = None
+
+    def __str__(self) -> str:
+        return f"layer {self.index} ([{self.kind}], line {self.line})"
+
+    @property
+    def floats_in_file(self) -> int:
+        return sum(array.floats_in_file for array in self.stored)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Values carry their shapes at the cfg's size, but the ops hold for any size that `shapes` accepts."""
+
+    cfg: Cfg
+    dialect: Dialect
+    input: Value
+    layers: tuple[Layer, ...]
+    letterbox: bool
+    notes: tuple[Note, ...]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The cfg's (width, height)."""
+        return self.input.shape[3], self.input.shape[2]
+
+    @cached_property
+    def stored(self) -> list[ops.Stored]:
+        return [array for layer in self.layers for array in layer.stored]
+
+    @property
+    def floats_in_file(self) -> int:
+        return sum(array.floats_in_file for array in self.stored)
+
+    @property
+    def heads(self) -> list[Head]:
+        return [layer.head for layer in self.layers if layer.head]
+
+    @property
+    def classes(self) -> int:
+        return max((head.classes for head in self.heads), default=prod(self.layers[-1].output.shape))
+
+    @property
+    def raw_outputs(self) -> list[Value]:
+        """The heads' inputs; without heads, the last section's output."""
+        return [layer.head_input for layer in self.layers if layer.head_input] or [self.layers[-1].output]
+
+    @property
+    def states(self) -> list[tuple[Value, Value]]:
+        return [state for layer in self.layers for state in layer.states]
+
+    def shapes(self, size: Sequence[int]) -> dict[Value, Shape]:
+        """Every value's shape for an input of (width, height). Raises `ShapeError` if a layer cannot take it."""
+        width, height = size
+        problem = f"{self.cfg.path} cannot run at {width}x{height}"
+        if not (0 < width <= limits.INPUT_SIDE and 0 < height <= limits.INPUT_SIDE):
+            raise ShapeError(f"{problem}: the limits for a side are 1 to {limits.INPUT_SIDE:,}")
+        shapes: dict[Value, Shape] = {self.input: (1, self.input.channels, height, width)}
+        for layer in self.layers:
+            try:
+                for value in layer.values:
+                    shapes[value] = check_size(value.op.shape(*(shapes[source] for source in value.inputs)))
+            except ShapeError as error:
+                raise ShapeError(f"{problem}: in {layer}, {error}. {self._size_hint()}") from None
+        return shapes
+
+    def input_at(self, size: Sequence[int]) -> Value:
+        """A stand-in for `input` at another (width, height), for `rewrite`."""
+        return placeholder(self.shapes(size)[self.input])
+
+    def _size_hint(self) -> str:
+        width, height = self.size
+        values = [value for layer in self.layers for value in layer.values]
+        if any(isinstance(value.op, ops.Linear | ops.Local) for value in values):
+            return f"Use the cfg's size, {width}x{height}"
+        sides = [v.shape[3] for v in values if isinstance(v.op, ops.Conv | ops.Pool) and v.shape[3] > 1]
+        return f"Multiples of {width // gcd(width, *sides)} should work"
+
+
+def check_size(shape: Shape) -> Shape:
+    if 4 * prod(shape) > limits.TENSOR_BYTES:
+        raise ShapeError(
+            f"an array needs {4 * prod(shape) / 2**30:,.0f} GiB, over the limit of {limits.TENSOR_BYTES >> 30} GiB"
+        )
+    return shape
