@@ -1,0 +1,63 @@
+"""Why a weights file does not have the size that its cfg needs."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from math import prod
+
+from darknet_py import zoo
+from darknet_py.network import Layer, Network
+from darknet_py.weights import WeightsFile
+
+
+def whole_layers(network: Network, floats: float) -> int | None:
+    """How many layers a file of `floats` values holds, if it ends between two of them."""
+    totals = accumulate(layer.floats_in_file for layer in network.layers)
+    return max((count for count, total in enumerate(totals, start=1) if 0 < total == floats), default=None)
+
+
+def explain(network: Network, file: WeightsFile) -> str:
+    floats = file.floats_after(file.header)
+    needed = len(bytes(file.header)) + 4 * network.floats_in_file
+    sizes = f"{file.path} has {file.size:,} bytes, but {network.cfg.path} needs {needed:,}"
+    if file.size > needed:
+        where, otherwise = f"{file.size - needed:,} are left over", "Do they belong to another cfg?"
+    else:
+        totals = accumulate(layer.floats_in_file for layer in network.layers)
+        last = next(layer for layer, total in zip(network.layers, totals, strict=True) if total > floats)
+        where, otherwise = f"it runs out in {last}", "Was the download cut short, or do they belong to another cfg?"
+    return f"{sizes}; {where}. {' '.join(_causes(network, file, floats)) or otherwise}"
+
+
+def _causes(network: Network, file: WeightsFile, floats: float) -> Iterator[str]:
+    surplus = floats - network.floats_in_file
+    if count := whole_layers(network, floats):
+        yield (
+            f"It is a backbone, with just the first {count} layers, and cannot predict anything until it is trained; "
+            "dn.load(cfg, weights, partial=True) reads it."
+        )
+    yield from _other_class_count(network, surplus)
+    first = network.layers[0]
+    if first.kind == "convolutional" and first.stored:
+        channels = network.input.channels + surplus * network.input.channels / prod(first.stored[-1].dims)
+        if channels in (1, 3, 4):
+            yield f"These weights fit channels={channels:.0f}."
+    if known := zoo.with_size(file.size):
+        yield f"That is the size of the official {known.file_name}."
+
+
+def _other_class_count(network: Network, surplus: float) -> Iterator[str]:
+    """The size of the layer before each head, or of a classifier's last, is linear in the number of classes."""
+    ends = [(layer, layer.head.inputs_per_class) for layer in network.layers if layer.head] or [(network.layers[-1], 1)]
+    feeders: list[tuple[Layer, int]] = []
+    for end, per_class in ends:
+        weighted = [layer for layer in network.layers[: end.index + 1] if layer.floats_in_file]
+        feeders += [(layer, per_class) for layer in weighted[-1:]]
+    floats_per_class = sum(layer.floats_in_file / layer.output.channels * per_class for layer, per_class in feeders)
+    more = surplus / floats_per_class if floats_per_class else 0.0
+    if more and more.is_integer() and network.classes + more > 0:
+        settings = dict.fromkeys(
+            f"{'output' if layer.kind == 'connected' else 'filters'}={layer.output.channels + more * per_class:.0f}"
+            for layer, per_class in feeders
+        )
+        lines = ", ".join(str(layer.line) for layer, _ in feeders)
+        yield f"These weights fit classes={network.classes + more:.0f}, {', '.join(settings)} (line {lines})."
