@@ -1,0 +1,71 @@
+"""What every engine offers, and the graph that the tuned ones start from."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet_py.graph import Array, Value, placeholder, rewrite
+from darknet_py.graph.passes import freeze
+from darknet_py.model import Model
+from darknet_py.resize import Fit, Size, resize
+
+State = list[Array]
+
+
+@dataclass(frozen=True)
+class Settings:
+    engine: str = "auto"
+    device: str = "auto"
+    precision: str = "fp32"
+    threads: int | None = None
+
+
+class Engine(ABC):
+    """A network at one input size. It holds no recurrent state, and can be called from many threads."""
+
+    name: str
+    batch_size = 1
+
+    @abstractmethod
+    def forward(self, x: Array, state: State | None = None) -> tuple[list[Array], State]:
+        """The network's raw outputs for a (N, C, H, W) float32 batch, and the state after it. None means zeros."""
+
+    def infer(
+        self, pictures: Sequence[Array], fits: Sequence[Fit], state: State | None = None
+    ) -> tuple[list[Array], State]:
+        """`forward`, from (height, width, channels) uint8 pictures."""
+        width, height = fits[0].target
+        x = np.empty((len(pictures), pictures[0].shape[2], height, width), np.float32)
+        for pixels, fit, out in zip(pictures, fits, x, strict=True):
+            resize(pixels, fit, out)
+        return self.forward(x, state)
+
+
+class Frozen(NamedTuple):
+    """A graph with constant weights, at one size. The last `states` of both lists are recurrent states."""
+
+    inputs: list[Value]
+    outputs: list[Value]
+    states: int
+
+    @classmethod
+    def of(cls, model: Model, size: Size, outputs: Sequence[Value] | None = None) -> "Frozen":
+        network = model.network
+        shapes = network.shapes(size)
+        given = {value: placeholder(shapes[value]) for value in (network.input, *(old for old, _ in network.states))}
+        wanted = [*(outputs or network.raw_outputs), *(new for _, new in network.states)]
+        return cls(list(given.values()), freeze(rewrite(wanted, given=given), model.arrays), len(network.states))
+
+
+def allowed_cores() -> int:
+    """Those that the process may run on, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = Path("/sys/fs/cgroup/cpu.max")
+    quota, period = limit.read_text().split() if limit.exists() else ("max", "")
+    return cores if quota == "max" else min(cores, ceil(int(quota) / int(period)))

@@ -1,0 +1,36 @@
+"""Which engine runs a model. Each is imported only when chosen, since imports are most of a short run."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from darknet_py.cfg import suggestion
+from darknet_py.engines.base import Engine, Frozen, Settings, allowed_cores
+from darknet_py.errors import DarknetError
+from darknet_py.model import Model
+from darknet_py.resize import Size
+
+if TYPE_CHECKING:
+    from darknet_py.nn import Darknet
+
+ENGINES = ("auto", "onnx", "torch")
+
+
+def start_engine(model: Model, size: Size, settings: Settings, module: Darknet | None = None) -> Engine:
+    """`module` is the user's own, if the model is a snapshot of one."""
+    for name, choices in (("engine", ENGINES), ("device", ("auto", "cpu")), ("precision", ("fp32",))):
+        if (value := getattr(settings, name)) not in choices:
+            raise DarknetError(f"{name}={value} is not available. {suggestion(str(value), choices)}")
+    if settings.threads is not None and settings.threads < 1:
+        raise DarknetError(f"threads must be 1 or more, not {settings.threads}")
+    model.network.shapes(size)
+
+    if settings.engine == "torch":
+        from darknet_py.engines.pytorch import TorchEngine, copy_of
+        from darknet_py.nn import Darknet
+
+        return TorchEngine(Darknet(model) if module is None else copy_of(module), settings.threads)
+
+    from darknet_py.engines.onnx_runtime import OnnxEngine
+
+    return OnnxEngine(Frozen.of(model, size), settings.threads or allowed_cores())

@@ -1,0 +1,53 @@
+"""The graph, written straight to ONNX and run by ONNX Runtime."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnxruntime
+
+from darknet_py.engines.base import Engine, Frozen, State
+from darknet_py.export.onnx_graph import OnnxGraph
+from darknet_py.graph import Array, Value, ops, rewrite
+from darknet_py.graph.passes import expand
+
+
+class Session:
+    """Computes `outputs` from `inputs`, at any batch size."""
+
+    def __init__(self, inputs: Sequence[Value], outputs: Sequence[Value], threads: int) -> None:
+        graph = OnnxGraph()
+        self._input_names = [f"input{index}" for index in range(len(inputs))]
+        for value, name in zip(inputs, self._input_names, strict=True):
+            graph.add_input(value, name)
+        for index, value in enumerate(rewrite(outputs, _spell_out_mish, given={value: value for value in inputs})):
+            graph.add_output(graph.tensor(value), f"output{index}", ("batch", *value.shape[1:]))
+        model, arrays = graph.model(external=True)
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
+        tensors = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in arrays.values()]
+        options.add_external_initializers(list(arrays), tensors)
+        self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        return list(self._session.run(None, dict(zip(self._input_names, inputs, strict=True))))
+
+
+class OnnxEngine(Engine):
+    name = "onnx"
+
+    def __init__(self, graph: Frozen, threads: int) -> None:
+        self._session = Session(graph.inputs, graph.outputs, threads)
+        self._state_shapes = [value.shape[1:] for value in graph.inputs[1:]]
+
+    def forward(self, x: Array, state: State | None = None) -> tuple[list[Array], State]:
+        state = state or [np.zeros((len(x), *shape), np.float32) for shape in self._state_shapes]
+        outputs = self._session(x, *state)
+        count = len(outputs) - len(state)
+        return outputs[:count], outputs[count:]
+
+
+def _spell_out_mish(old: Value, new: Value) -> Value:
+    """ONNX Runtime's Softplus is slower than our formula's seven steps together."""
+    return expand(new.op, new.inputs[0]) if isinstance(new.op, ops.Activation) and new.op.name == "mish" else new

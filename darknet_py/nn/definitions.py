@@ -1,0 +1,110 @@
+"""Each op in torch: a module if it is what people would call a layer, else a function."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import astuple
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from darknet_py.graph import Value, ops
+from darknet_py.nn import functional
+
+Function = Callable[..., Any]
+
+# Darknet's GPU path moves its running statistics at this rate.
+BATCH_NORM_MOMENTUM = 0.01
+
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "linear": nn.Identity,
+    "logistic": nn.Sigmoid,
+    "relu": nn.ReLU,
+    "relu6": nn.ReLU6,
+    "leaky": partial(nn.LeakyReLU, 0.1),
+    "revleaky": partial(nn.LeakyReLU, 0.1),
+    "relie": partial(nn.LeakyReLU, 0.01),
+    "elu": nn.ELU,
+    "tanh": nn.Tanh,
+    "hardtan": nn.Hardtanh,
+    "swish": nn.SiLU,
+    "mish": nn.Mish,
+}
+_MATH: dict[str, Function] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "pow": operator.pow,
+    "maximum": torch.clamp_min,
+    "minimum": torch.clamp_max,
+    "step": functional.step,
+}
+_WITHOUT_SETTINGS: dict[type[ops.Op], Function] = {
+    ops.Residual: operator.add,
+    ops.Concat: functional.concat,
+    ops.Gather: functional.gather,
+    ops.Resample: functional.resample,
+    ops.ShapeLike: functional.shape_like,
+    ops.Repeat: functional.repeat,
+    ops.Cells: functional.cells,
+    ops.Extent: functional.extent,
+}
+_REDUCTIONS: dict[str, Function] = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
+
+
+def weighted_module(value: Value) -> nn.Module | None:
+    """The module that owns `value`'s stored arrays, as yet without their contents."""
+    op, shapes = value.op, [source.shape for source in value.inputs]
+    common: dict[str, Any] = {"bias": len(shapes) == 3, "device": "meta"}
+    match op:
+        case ops.Conv() if not value.inputs[1].is_constant:
+            kind = nn.Conv2d if isinstance(value.inputs[1].op, ops.Stored) else functional.DerivedConv2d
+            size = shapes[1][2]
+            return kind(shapes[0][1], value.channels, size, op.stride, op.padding, op.dilation, op.groups, **common)
+        case ops.Deconv():
+            return nn.ConvTranspose2d(shapes[0][1], value.channels, shapes[1][2], op.stride, op.padding, **common)
+        case ops.Linear():
+            return functional.Connected(shapes[1][1], value.channels, **common)
+        case ops.BatchNorm():
+            return nn.BatchNorm2d(value.channels, ops.BATCH_NORM_EPSILON, BATCH_NORM_MOMENTUM)
+    return None
+
+
+def define(op: ops.Op) -> Function:
+    """What computes an op that owns no arrays, given its inputs."""
+    match op:
+        case ops.Activation():
+            return ACTIVATIONS[op.name]()
+        case ops.State():
+            return functional.Memory(op.channels)
+        case ops.Upsample():
+            return nn.Upsample(scale_factor=op.stride)
+        case ops.Pool("max", 2, (2, 2), (0, 1)):
+            return nn.MaxPool2d(2, 2, ceil_mode=True)
+        case ops.Pool("max", size, stride, (before, after)) if before == after <= size // 2:
+            return nn.MaxPool2d(size, stride, before)
+        case ops.Pool():
+            pool = functional.max_pool if op.function == "max" else functional.mean_pool
+            return partial(pool, size=op.size, stride=op.stride, padding=op.padding)
+        case ops.Conv():
+            return partial(torch.conv2d, stride=op.stride, padding=op.padding, dilation=op.dilation, groups=op.groups)
+        case ops.Local():
+            return partial(functional.local, stride=op.stride, sides=op.sides)
+        case ops.Math():
+            return _MATH.get(op.function) or getattr(torch, op.function)
+        case ops.Reduce():
+            return partial(_REDUCTIONS[op.function], dim=op.axes, keepdim=True)
+        case ops.Softmax():
+            return partial(functional.softmax, groups=op.groups) if op.groups > 1 else partial(torch.softmax, dim=1)
+        case ops.Crop():
+            return partial(functional.crop, sides=op.sides)
+        case ops.Pad():
+            return partial(torch.constant_pad_nd, pad=(*op.sides, *op.sides, *op.channels), value=op.value)
+        case ops.Slice():
+            return partial(torch.narrow, dim=1, start=op.start, length=op.stop - op.start)
+        case ops.Rearrange():
+            view, result = (tuple(n if isinstance(n, int) else astuple(n) for n in d) for d in (op.view, op.result))
+            return partial(functional.rearrange, view=view, order=op.order, result=result)
+    return _WITHOUT_SETTINGS[type(op)]
