@@ -1,0 +1,63 @@
+"""From the heads' inputs to the boxes and classes that pass a threshold, decoding only where it matters."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet_py.errors import DarknetError
+from darknet_py.graph import Array, constant
+from darknet_py.heads import Head, Place
+from darknet_py.network import Network
+from darknet_py.resize import Size
+
+# An exponent can overflow. Boxes this many pixels wide are nonsense either way, but finite ones stay comparable.
+_LARGEST_BOX = 1e9
+
+
+class Candidates(NamedTuple):
+    """One row per box and class. `boxes` are centres and sizes in input pixels."""
+
+    boxes: Array
+    scores: Array
+    class_id: Array
+
+
+class CandidateFinder:
+    def __init__(self, network: Network, size: Size) -> None:
+        shapes = network.shapes(size)
+        image, *maps = (
+            constant(np.broadcast_to(np.float32(0), shapes[v])) for v in (network.input, *network.raw_outputs)
+        )
+        self._heads = [(head, head.place(x, image)) for head, x in zip(network.heads, maps, strict=True)]
+
+    def __call__(self, raw: Sequence[Array], threshold: float) -> Candidates:
+        """`raw` has a (1, C, H, W) array for each head."""
+        with np.errstate(over="ignore"):
+            found = [_find(head, place, x, threshold) for (head, place), x in zip(self._heads, raw, strict=True)]
+        return Candidates(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _find(head: Head, place: Place, x: Array, threshold: float) -> Candidates:
+    slots = head.slots(constant(x))
+    objectness = head.objectness(slots).array[0, 0]
+    if np.isnan(objectness).any():
+        raise DarknetError("the network's output is NaN: its weights overflow, or do not belong to this cfg")
+    anchor, cell = np.nonzero(objectness > (threshold if head.objectness_bounds_scores else -np.inf))
+    if not len(cell):
+        return Candidates(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int64))
+
+    objectness = objectness[anchor, cell]
+    chosen = constant(slots.array[:, :, None, anchor, cell])
+    probabilities = head.probabilities(chosen).array[0, :, 0].T
+    if head.tree:
+        slot, class_id = np.arange(len(cell)), np.array([head.tree.descend(row) for row in probabilities])
+        scores = objectness
+    else:
+        slot, class_id = np.nonzero(probabilities * objectness[:, None] > threshold)
+        scores = probabilities[slot, class_id] * objectness[slot]
+    place = place._replace(
+        cell=constant(place.cell.array[..., cell]), anchor=constant(place.anchor.array[:, :, None, anchor, 0])
+    )
+    boxes = np.concatenate([part.array[0, :, 0] for part in head.boxes(chosen, place)]).T
+    return Candidates(np.minimum(boxes[slot], _LARGEST_BOX), scores, class_id)

@@ -1,0 +1,69 @@
+"""Pictures in, classes out, as AlexeyAB's `classifier predict` ranks them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, overload
+
+import numpy as np
+
+from darknet_py.engines import Settings
+from darknet_py.errors import DarknetError
+from darknet_py.files import StrPath
+from darknet_py.graph import constant
+from darknet_py.images import Source
+from darknet_py.model import Model
+from darknet_py.names import Names
+from darknet_py.network import Network
+from darknet_py.predictor import Inference, Predictor
+from darknet_py.resize import Size
+from darknet_py.results import Classes
+
+if TYPE_CHECKING:
+    from darknet_py.nn import Darknet
+
+
+class Classifier(Predictor):
+    """A classification model, ready to run. It sees the centre of each picture. Arguments are as for `Detector`."""
+
+    def __init__(
+        self,
+        cfg: StrPath | Darknet | Model,
+        weights: StrPath | None = None,
+        *,
+        names: Names | None = None,
+        size: Size | int | None = None,
+        dialect: str | None = None,
+        device: str = "auto",
+        engine: str = "auto",
+        precision: str = "fp32",
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(cfg, weights, names, size, dialect, Settings(engine, device, precision, threads))
+        self.rule = "crop"
+        self._tree = next((layer.tree for layer in reversed(self.network.layers) if layer.tree), None)
+
+    @overload
+    def __call__(self, source: Source, top: int = ...) -> Classes: ...
+
+    @overload
+    def __call__(self, source: list[Source], top: int = ...) -> list[Classes]: ...
+
+    def __call__(self, source: Source | list[Source], top: int = 5) -> Classes | list[Classes]:
+        """The `top` classes of a path, bytes, a PIL image or an RGB uint8 array; or of each of a list of them."""
+        if top < 1:
+            raise DarknetError(f"top must be 1 or more, not {top}")
+        if isinstance(source, list | tuple):
+            return [self._rank(inference, top) for inference in self._infer(source)]
+        return self([source], top)[0]
+
+    def _check_purpose(self, network: Network) -> None:
+        if network.heads:
+            raise DarknetError(f"{network.cfg.path} is a detector; use `detect` or dn.Detector")
+
+    def _rank(self, inference: Inference, top: int) -> Classes:
+        output = constant(inference.raw[0])
+        scores = (self._tree.absolute(output) if self._tree else output).array.ravel()
+        if len(scores) != len(self.names) or np.isnan(scores).any():
+            raise DarknetError(f"{self.network.cfg.path} did not give one number for each of {len(self.names)} classes")
+        best = np.argsort(-scores, kind="stable")[:top]
+        return Classes(best, scores[best], self.names, inference.source)

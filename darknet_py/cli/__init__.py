@@ -1,0 +1,36 @@
+"""The `darknet-py` command: arguments and printing. Each command imports what it needs when it runs."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from darknet_py.cli.arguments import parse
+from darknet_py.errors import DarknetError
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parse(sys.argv[1:] if argv is None else argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            status: int = import_module(f"darknet_py.cli.{args.command}").run(args)
+        sys.stdout.flush()
+    except DarknetError as error:
+        return report(error)
+    except MemoryError:
+        return report(DarknetError("out of memory"))
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
+        return _PIPE_CLOSED
+    return status
+
+
+def report(error: Exception) -> int:
+    print(f"error: {error}", file=sys.stderr)
+    return 1

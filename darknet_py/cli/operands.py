@@ -1,0 +1,60 @@
+"""Telling the model from the other operands."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from darknet_py import zoo
+from darknet_py.cfg import read_cfg, suggestion
+from darknet_py.errors import DarknetError
+from darknet_py.files import StrPath
+from darknet_py.model import Model, assemble, open_model
+
+
+def split_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None, Sequence[str]]:
+    """The cfg or name, the weights if they are given, and the remaining operands."""
+    cfg, *rest = operands
+    if zoo.packaged_cfg(cfg):
+        if not (rest and (rest[0].endswith((".weights", ".backup")) or ".conv." in rest[0])):
+            return cfg, None, rest
+    elif Path(cfg).name == cfg and not Path(cfg).suffix and not Path(cfg).exists():
+        raise DarknetError(f"{cfg} is neither a file nor a known model. {suggestion(cfg, zoo.catalogue())}")
+    return cfg, rest[0] if rest else None, rest[1:]
+
+
+def trained_model(cfg: StrPath, weights: StrPath | None, dialect: str | None) -> Model:
+    """Open a model that has weights. Official ones that are missing are downloaded to where they were asked for."""
+    if weights is not None and not Path(weights).exists():
+        official = zoo.catalogue().get(Path(weights).name.removesuffix(".weights"))
+        if official and official.file_name == Path(weights).name and _takes(cfg, official):
+            zoo.download(official.name, Path(weights).parent)
+    model = open_model(cfg, weights, dialect=dialect)
+    if model.weights_path is None:
+        raise DarknetError(f"{cfg} needs its weights: give CFG WEIGHTS")
+    return model
+
+
+def model_and_sources(args: Namespace) -> tuple[Model, Sequence[str]]:
+    cfg, weights, sources = split_model(args.operands)
+    if not sources:
+        raise DarknetError(f"expected CFG WEIGHTS SOURCE... or NAME SOURCE..., not just {' '.join(args.operands)}")
+    return trained_model(cfg, weights, args.dialect), sources
+
+
+def at_most_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None]:
+    """For commands that take CFG [WEIGHTS] and download nothing."""
+    if len(operands) > 2:
+        raise DarknetError(f"expected CFG [WEIGHTS], not {' '.join(operands)}")
+    cfg = split_model(operands)[0]
+    return zoo.packaged_cfg(cfg) or cfg, operands[1] if operands[1:] else None
+
+
+def runtime(args: Namespace) -> dict[str, Any]:
+    """The keywords that `Detector` and `Classifier` share."""
+    return {key: getattr(args, key) for key in ("names", "size", "engine", "device", "precision", "threads")}
+
+
+def _takes(cfg: StrPath, official: zoo.Official) -> bool:
+    ours, theirs = (assemble(read_cfg(zoo.packaged_cfg(path) or path), None) for path in (official.cfg_path, cfg))
+    return not official.layers and ours.network.floats_in_file == theirs.network.floats_in_file

@@ -1,0 +1,75 @@
+"""Any picture as upright 8-bit pixels."""
+
+import io
+import os
+import struct
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from darknet_py.errors import ImageError
+from darknet_py.files import StrPath, reporting
+from darknet_py.graph import Array
+
+Source = StrPath | bytes | Image.Image | Array
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def read_pixels(source: Source, channels: int = 3) -> Array:
+    """`source` as a (height, width, channels) uint8 array. An array in that form is returned as it is."""
+    if isinstance(source, np.ndarray):
+        return _from_array(source, channels)
+    if isinstance(source, Image.Image):
+        return _from_image(source, channels)
+    if not isinstance(source, str | os.PathLike | bytes):
+        raise ImageError(f"a source is a path, bytes, a PIL image or an RGB uint8 array, not {type(source).__name__}")
+    name = "the bytes" if isinstance(source, bytes) else source
+    with reporting(name, ImageError):
+        try:
+            with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
+                return _from_image(image, channels)
+        except UnidentifiedImageError:
+            raise ImageError(f"{name}: not a picture in any format that Pillow reads") from None
+        except (Image.DecompressionBombError, ValueError, SyntaxError, struct.error) as error:
+            raise ImageError(f"{name}: {error}") from error
+
+
+def with_channels(pixels: Array, channels: int) -> Array:
+    return pixels if pixels.shape[2] == channels else _from_image(to_image(pixels), channels)
+
+
+def to_image(pixels: Array) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def _from_array(array: Array, channels: int) -> Array:
+    pixels = array[..., None] if array.ndim == 2 else array
+    if array.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in {*_MODES, channels} or not array.size:
+        raise ImageError(
+            f"an array must be uint8 RGB of shape (height, width, 3), not {array.dtype} of shape {array.shape}"
+        )
+    return with_channels(pixels, channels)
+
+
+def _from_image(image: Image.Image, channels: int) -> Array:
+    if channels not in _MODES:
+        raise ImageError(f"a network with channels={channels} takes arrays of that depth, not pictures")
+    if image.getexif().get(0x0112, 1) != 1:  # Orientation. Pillow would copy an upright picture too.
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        image = _to_8_bits(image)
+    elif image.mode == "P" and "transparency" in image.info:
+        image = image.convert("RGBA")
+    if image.mode != _MODES[channels]:
+        image = image.convert(_MODES[channels])
+    return np.asarray(image).reshape(image.height, image.width, channels)
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
+    values = np.nan_to_num(np.asarray(image))
+    # 32-bit modes do not say which range they use.
+    ranges = {"F": (1, 255), "I": (255,)}.get(image.mode, ())
+    full_scale = next((limit for limit in ranges if values.max() <= limit), 65535)
+    return Image.fromarray((values * np.float32(255 / full_scale)).round().clip(0, 255).astype(np.uint8))

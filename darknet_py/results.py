@@ -1,0 +1,93 @@
+"""What a `Detector` and a `Classifier` return."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from darknet_py.graph import Array
+
+
+class Detection(NamedTuple):
+    class_id: int
+    name: str
+    confidence: float
+    xyxy: tuple[float, float, float, float]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Detections:
+    """The objects in one picture, best first. A box that passes the threshold in two classes appears twice.
+
+    `unclipped` is (n, 4) float32: left, top, right and bottom, in pixels of the upright picture, whose (width, height)
+    is `size`. `names` has one entry per class of the model.
+    """
+
+    unclipped: Array
+    confidence: Array
+    class_id: Array
+    size: tuple[int, int]
+    names: tuple[str, ...]
+    source: str | None = None
+    pixels: Array | None = field(default=None, compare=False)
+
+    @property
+    def xyxy(self) -> Array:
+        """The boxes, clipped to the picture."""
+        return np.clip(self.unclipped, 0, np.array(self.size * 2, np.float32))
+
+    def __len__(self) -> int:
+        return len(self.confidence)
+
+    def __iter__(self) -> Iterator[Detection]:
+        for class_id, confidence, box in zip(
+            self.class_id.tolist(), self.confidence.tolist(), self.xyxy.tolist(), strict=True
+        ):
+            yield Detection(class_id, self.names[class_id], confidence, tuple(box))
+
+    def __getitem__(self, rows: int | slice | list[int] | Array) -> "Detections":
+        """The rows that an index, slice, list or mask picks."""
+        picked = np.atleast_1d(np.arange(len(self))[rows])
+        return replace(
+            self, unclipped=self.unclipped[picked], confidence=self.confidence[picked], class_id=self.class_id[picked]
+        )
+
+    def __repr__(self) -> str:
+        counts = Counter(found.name for found in self).most_common()
+        summary = ", ".join(f"{count} {name}" for name, count in counts) or "nothing"
+        return f"<Detections in {self.source or 'a picture'} ({self.size[0]}x{self.size[1]}): {summary}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `detect --json` prints."""
+        rows = [
+            {**row._asdict(), "confidence": round(row.confidence, 6), "xyxy": [round(edge, 2) for edge in row.xyxy]}
+            for row in self
+        ]
+        return {"source": self.source, "width": self.size[0], "height": self.size[1], "detections": rows}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Classes:
+    """The likeliest classes of one picture, best first. `names` has one entry per class of the model."""
+
+    class_id: Array
+    confidence: Array
+    names: tuple[str, ...]
+    source: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.class_id)
+
+    def __repr__(self) -> str:
+        ranking = ", ".join(f"{row['name']} {row['confidence']:.1%}" for row in self.to_dict()["classes"])
+        return f"<Classes of {self.source or 'a picture'}: {ranking}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `classify --json` prints."""
+        rows = [
+            {"class_id": class_id, "name": self.names[class_id], "confidence": round(confidence, 6)}
+            for class_id, confidence in zip(self.class_id.tolist(), self.confidence.tolist(), strict=True)
+        ]
+        return {"source": self.source, "classes": rows}
