@@ -1,0 +1,89 @@
+"""Every layer's output against the real Darknet's, on every engine."""
+
+import filecmp
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import darknet_py as dn
+from darknet_py.engines import Settings, start_engine
+from darknet_py.graph import constant
+from darknet_py.network import Network
+from tests import corpus
+from tests.support import EVERY_ENGINE, SHARED, ignore_warnings, needs_corpus
+
+pytestmark = ignore_warnings
+FLAGSHIPS = ["yolov3", "yolov3-tiny", "yolov3-spp", "yolov4", "yolov4-tiny", "yolov4-csp", "yolov7"]
+
+
+class EveryLayer(Network):
+    """Makes an engine return all layers, but for the heads."""
+
+    @property
+    def raw_outputs(self):
+        return [layer.head_input or layer.output for layer in self.layers]
+
+
+def check_module(case, model):
+    with torch.no_grad():
+        for x in case.inputs():
+            outputs = model.layer_outputs(torch.from_numpy(x))
+        assert case.check_layers([output.numpy() for output in outputs]) == []
+        if len(case.record["boxes"]):
+            model.reset_state()
+            for x in case.inputs():
+                rows = model(torch.from_numpy(x))[0]
+            assert case.check_boxes(rows.numpy()) == []
+
+
+def run_engine(case, model, name):
+    inputs, state = case.inputs(), None
+    engine = start_engine(model, inputs[0].shape[:1:-1], Settings(name))
+    for x in inputs:
+        outputs, state = engine.forward(x, state)
+    return outputs
+
+
+def check_engine(case, model, name):
+    network = model.network
+    every_layer = EveryLayer(*(getattr(network, field) for field in Network.__dataclass_fields__))
+    assert case.check_layers(run_engine(case, replace(model, network=every_layer), name)) == []
+    if len(case.record["boxes"]):  # This time with all that the engine fuses.
+        image, raw = constant(case.inputs()[0]), map(constant, run_engine(case, model, name))
+        rows = [head.decode(head.slots(x), head.place(x, image)) for head, x in zip(network.heads, raw, strict=True)]
+        assert case.check_boxes(np.concatenate([part.array[0] for part in rows])) == []
+
+
+def check_case(case):
+    weights, saved = case.write_weights(Path("recorded.weights")), Path("saved.weights")
+    try:
+        model = dn.load(case.cfg, weights)
+        model.save_weights(saved)
+        assert filecmp.cmp(weights, saved, shallow=False)
+    finally:  # They take up to a gigabyte each.
+        weights.unlink()
+        saved.unlink(missing_ok=True)
+    check_module(case, model)
+    for name in set(EVERY_ENGINE) - {"torch"}:
+        check_engine(case, model.snapshot(), name)
+
+
+@pytest.mark.parametrize("case", list(corpus.cases("layers")), ids=lambda case: case.name)
+def test_layer_case(case):
+    check_case(case)
+
+
+@needs_corpus
+@pytest.mark.parametrize("name", FLAGSHIPS)
+def test_flagship(name):
+    check_case(corpus.Case(SHARED / "alexeyab" / f"{name}.cfg"))
+
+
+@needs_corpus
+@pytest.mark.conformance
+@pytest.mark.parametrize("case", list(corpus.cases(root=SHARED)), ids=lambda case: case.name)
+def test_recorded_case(case):
+    check_case(case)
