@@ -56,7 +56,8 @@ class Fit:
         """(n, 4) centres and sizes in input pixels, as fractions of the picture."""
         # Like correct_yolo_boxes, this does not round an odd margin, though the pasting does.
         margin = np.subtract(self.target, self.scaled) / 2
-        return (boxes - np.array([*margin, 0, 0], np.float32)) / np.array(self.scaled * 2, np.float32)
+        fractions: Array = (boxes - np.array([*margin, 0, 0], np.float32)) / np.array(self.scaled * 2, np.float32)
+        return fractions
 
 
 @lru_cache(maxsize=64)

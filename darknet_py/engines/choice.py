@@ -13,7 +13,7 @@ from darknet_py.resize import Size
 if TYPE_CHECKING:
     from darknet_py.nn import Darknet
 
-ENGINES = ("auto", "onnx", "torch")
+ENGINES = ("auto", "tuned", "onnx", "torch")
 
 
 def start_engine(model: Model, size: Size, settings: Settings, module: Darknet | None = None) -> Engine:
@@ -30,6 +30,11 @@ def start_engine(model: Model, size: Size, settings: Settings, module: Darknet |
         from darknet_py.nn import Darknet
 
         return TorchEngine(Darknet(model) if module is None else copy_of(module), settings.threads)
+
+    if settings.engine == "tuned":
+        from darknet_py.engines.cpu import TunedEngine
+
+        return TunedEngine(Frozen.of(model, size), settings.threads or allowed_cores())
 
     from darknet_py.engines.onnx_runtime import OnnxEngine
 

@@ -14,7 +14,7 @@ from darknet_py.graph.passes import expand
 class Session:
     """Computes `outputs` from `inputs`, at any batch size."""
 
-    def __init__(self, inputs: Sequence[Value], outputs: Sequence[Value], threads: int) -> None:
+    def __init__(self, inputs: Sequence[Value], outputs: Sequence[Value], threads: int, *, spin: bool = True) -> None:
         graph = OnnxGraph()
         self._input_names = [f"input{index}" for index in range(len(inputs))]
         for value, name in zip(inputs, self._input_names, strict=True):
@@ -25,6 +25,7 @@ class Session:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
         options.log_severity_level = 3
         tensors = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in arrays.values()]
         options.add_external_initializers(list(arrays), tensors)

@@ -63,6 +63,20 @@ class Constant(Op):
         return self.array.shape
 
 
+class Deferred(Constant):
+    """A constant that is made anew on each use, so that a back end never holds all the weights beside its own copy."""
+
+    def __init__(self, make: Callable[[], Array], dims: Shape) -> None:
+        self._make, self._dims = make, dims
+
+    @property
+    def array(self) -> Array:  # type: ignore[override]
+        return self._make()
+
+    def shape(self) -> Shape:
+        return self._dims
+
+
 @dataclass(frozen=True)
 class Stored(Op):
     """An array of the weights file.

@@ -2,46 +2,79 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from math import gcd
 
 import numpy as np
 
 from darknet_py.graph import ops
 from darknet_py.graph.ops import Array
-from darknet_py.graph.value import Value, apply, constant, rewrite, walk
+from darknet_py.graph.value import Value, apply, concat, constant, rewrite, walk
 
 
 def freeze(outputs: Sequence[Value], arrays: Mapping[str, Array]) -> list[Value]:
-    """Make the stored arrays constants, with batch norm folded into the layer before it."""
+    """Make the stored arrays constants, with batch norm folded into the layer before it.
 
-    def read(value: Value) -> Array:
-        return arrays[value.op.key] if isinstance(value.op, ops.Stored) else value.array
+    `arrays` must give a new array on each look-up, as those of a `Model` do.
+    """
 
-    def fold(old: Value, new: Value) -> Value:
+    def bind(old: Value, new: Value) -> Value:
+        if isinstance(new.op, ops.Stored):
+            return apply(ops.Deferred(partial(arrays.__getitem__, new.op.key), new.shape))
         if not isinstance(new.op, ops.BatchNorm):
             return new
-        producer, *statistics = new.inputs
+        producer = new.inputs[0]
         if not isinstance(producer.op, ops.Conv | ops.Linear) or len(producer.inputs) > 2:
             return new
         x, weight = producer.inputs
-        if not isinstance(weight.op, ops.Stored):
+        if not isinstance(weight.op, ops.Deferred):
             return new
-        scale, bias, mean, variance = (read(value).astype(np.float64) for value in statistics)
-        gain = scale / np.sqrt(variance + ops.BATCH_NORM_EPSILON)
-        per_filter = gain.astype(np.float32).reshape(-1, *[1] * (len(weight.shape) - 1))
-        folded = constant(_without_denormals(read(weight) * per_filter))
-        return apply(producer.op, x, folded, constant(_without_denormals(bias - mean * gain)), name=producer.name)
+        gain, shift = gain_and_shift(new)
+        folded = apply(ops.Deferred(partial(_scaled, weight, gain), weight.shape))
+        return apply(producer.op, x, folded, constant(shift), name=producer.name)
 
-    def bind(old: Value, new: Value) -> Value:
-        return constant(read(new)) if isinstance(new.op, ops.Stored) else new
-
-    # Folding first means that a file's unfolded weights are never all in memory.
-    return rewrite(rewrite(outputs, fold), bind)
+    return rewrite(outputs, bind)
 
 
-def _without_denormals(array: Array) -> Array:
-    """Dead channels of trained models decay to numbers so small that processors take a slow path for them."""
-    array[np.abs(array) < 1e-25] = 0
-    return array
+def gain_and_shift(batch_norm: Value) -> tuple[Array, Array]:
+    """What a frozen batch norm multiplies each channel by, and then adds."""
+    scale, bias, mean, variance = (value.array.astype(np.float64) for value in batch_norm.inputs[1:])
+    gain = scale / np.sqrt(variance + ops.BATCH_NORM_EPSILON)
+    return gain.astype(np.float32), (bias - mean * gain).astype(np.float32)
+
+
+def _scaled(weight: Value, gain: Array) -> Array:
+    filters = weight.array
+    filters *= gain.reshape(-1, *[1] * (filters.ndim - 1))
+    return filters
+
+
+def split_groups(outputs: Sequence[Value], lanes: int) -> list[Value]:
+    """Write grouped convolutions, other than depthwise ones, as dense ones whose filters fill vectors of `lanes`."""
+
+    def split(old: Value, new: Value) -> Value:
+        if not isinstance(new.op, ops.Conv) or new.op.groups == 1 or is_depthwise(new):
+            return new
+        x, weight, *bias = new.inputs
+        weights, channels, filters = weight.array, weight.shape[1], new.channels // new.op.groups
+        together, pieces = lanes // gcd(lanes, filters), []
+        for first in range(0, new.op.groups, together):
+            count = min(together, new.op.groups - first)
+            own = slice(first * filters, (first + count) * filters)
+            blocks = weights[own].reshape(count, filters, 1, *weight.shape[1:])
+            diagonal = blocks * np.eye(count, dtype=np.float32).reshape(count, 1, count, 1, 1, 1)
+            dense = constant(diagonal.reshape(count * filters, count * channels, *weight.shape[2:]))
+            source = x.slice(first * channels, (first + count) * channels)
+            pieces.append(apply(replace(new.op, groups=1), source, dense, *(constant(b.array[own]) for b in bias)))
+            pieces[-1].layer = old.layer
+        return concat(pieces)
+
+    return rewrite(outputs, split)
+
+
+def is_depthwise(conv: Value) -> bool:
+    return isinstance(conv.op, ops.Conv) and 1 < conv.op.groups == conv.channels == conv.inputs[0].channels
 
 
 def expand(activation: ops.Activation, x: Value) -> Value:

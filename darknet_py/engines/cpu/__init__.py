@@ -1,0 +1,5 @@
+"""The tuned CPU engine: vector kernels written in Python and compiled by LLVM for the processor at hand."""
+
+from darknet_py.engines.cpu.engine import TunedEngine
+
+__all__ = ["TunedEngine"]

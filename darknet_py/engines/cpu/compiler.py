@@ -1,0 +1,119 @@
+"""Machine code for kernels, made by LLVM for this processor and kept in the cache folder."""
+
+import hashlib
+import inspect
+import logging
+import threading
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from llvmlite import binding as llvm
+
+from darknet_py.engines.cpu.code import Code, Int
+from darknet_py.errors import DarknetError
+from darknet_py.files import cache_folder, replacing
+
+_DIGEST_BYTES = 32
+_MOST_CACHED = 2000
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Processor:
+    """`lanes` floats fit one of its vector `registers`."""
+
+    triple: str
+    name: str
+    features: str
+    lanes: int
+    registers: int
+
+    @property
+    def x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+
+@cache
+def host() -> Processor:
+    triple, name = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    if not triple.startswith("x86"):
+        return Processor(triple, name, "", lanes=4, registers=32)
+    features = llvm.get_host_cpu_features()
+    lanes, registers = (16, 32) if features.get("avx512f") else (8, 16) if features.get("avx") else (4, 16)
+    return Processor(triple, name, features.flatten(), lanes, registers)
+
+
+class Kernel(ABC):
+    """Subclasses are frozen dataclasses: fields are fixed in the machine code, and `emit`'s parameters vary by task."""
+
+    @abstractmethod
+    def emit(self, *code_and_arguments: Any, **unused: Any) -> None:
+        """Write the body. After `code`, each parameter is annotated as an `Int` or a kind of `Pointer`."""
+
+
+@cache
+def parameters(kind: type[Kernel]) -> dict[str, Any]:
+    return {name: p.annotation for name, p in list(inspect.signature(kind.emit).parameters.items())[2:]}
+
+
+def address_of(kernel: Kernel, processor: Processor) -> int:
+    with _lock:
+        return int(_load(kernel, processor).get_function_address("kernel"))
+
+
+def source_of(kernel: Kernel, processor: Processor) -> str:
+    code = Code(processor.lanes, processor.x86)
+    kinds = parameters(type(kernel)).values()
+    kernel.emit(code, *(code.arguments[n] if kind is Int else kind.at(code.arguments[n]) for n, kind in enumerate(kinds)))
+    return code.text()
+
+
+def compile_for(processor: Processor, source: str) -> bytes:
+    machine, module = _machine(processor), llvm.parse_assembly(source)
+    module.triple, module.data_layout = processor.triple, str(machine.target_data)
+    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+    tuning.loop_unrolling = tuning.loop_vectorization = False  # The kernels are as wide and as unrolled as they should be.
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
+
+
+@cache
+def _load(kernel: Kernel, processor: Processor) -> Any:
+    """The returned engine owns the machine code, and lives as long as the process."""
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(processor))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code(processor, source_of(kernel, processor))))
+    engine.finalize_object()
+    return engine
+
+
+def _object_code(processor: Processor, source: str) -> bytes:
+    key = hashlib.sha256(f"{processor}{llvm.llvm_version_info}{source}".encode()).hexdigest()
+    path = cache_folder() / "kernels" / f"{key[:32]}.o"
+    with suppress(OSError):
+        content = path.read_bytes()
+        if content[:_DIGEST_BYTES] == hashlib.sha256(content[_DIGEST_BYTES:]).digest():
+            return content[_DIGEST_BYTES:]
+    _announce()
+    compiled = compile_for(processor, source)
+    with suppress(DarknetError, OSError):  # Without a cache, the next process only has to compile again.
+        with replacing(path) as scratch:
+            scratch.write_bytes(hashlib.sha256(compiled).digest() + compiled)
+        if len(entries := list(path.parent.iterdir())) > _MOST_CACHED:
+            min(entries, key=lambda entry: entry.stat().st_mtime).unlink()
+    return compiled
+
+
+@cache
+def _announce() -> None:
+    logging.getLogger("darknet_py").warning("Compiling kernels for this processor. It takes a few seconds, once.")
+
+
+def _machine(processor: Processor) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(processor.triple)
+    return target.create_target_machine(processor.name, processor.features, opt=2, jit=True)

@@ -1,0 +1,113 @@
+"""Running a plan."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from darknet_py.engines.base import Engine, Frozen, State
+from darknet_py.engines.cpu.compiler import Processor, host
+from darknet_py.engines.cpu.planner import JOB_WORDS, Plan
+from darknet_py.engines.cpu.program import address, aligned_zeros
+from darknet_py.graph import Array
+from darknet_py.resize import BORDER, Fit
+
+Loader = Callable[[Array, Array], None]
+
+
+class TunedEngine(Engine):
+    """One caller gets all `threads`. Several share them, each with an arena of its own, and the weights are held once."""
+
+    name = "tuned"
+
+    def __init__(self, graph: Frozen, threads: int, processor: Processor | None = None) -> None:
+        self._plan = Plan(graph, processor or host(), threads)
+        self._threads = threads
+        self._callers = 0
+        self._turn = threading.Condition()
+        self._workspaces: list[tuple[Array, Array]] = []
+
+    def forward(self, x: Array, state: State | None = None) -> tuple[list[Array], State]:
+        return self._run_each([partial(self._copy, item) for item in x], state)
+
+    def infer(
+        self, pictures: Sequence[Array], fits: Sequence[Fit], state: State | None = None
+    ) -> tuple[list[Array], State]:
+        if not self._plan.resize.steps:
+            return super().infer(pictures, fits, state)
+        return self._run_each([partial(self._resize, *job) for job in zip(pictures, fits, strict=True)], state)
+
+    def profile(self, x: Array) -> list[tuple[int, str, float]]:
+        """The layer, the method and the seconds of each step of one forward pass."""
+        steps, times = list[tuple[int, str]](), list[float]()
+        for stage in self._plan.stages:
+            steps += stage.program.steps + [(stage.delegated_layer, "ONNX Runtime")] * bool(stage.delegated)
+
+        def load(arena: Array, scratches: Array) -> None:
+            self._copy(x[0], arena, scratches)
+            times.append(time.perf_counter())
+
+        self._run(load, [], lambda: times.append(time.perf_counter()))
+        return [(*step, seconds) for step, seconds in zip(steps, np.diff(times).tolist(), strict=True)]
+
+    def _run_each(self, loaders: Sequence[Loader], state: State | None) -> tuple[list[Array], State]:
+        items = [self._run(load, [part[n : n + 1] for part in state or ()]) for n, load in enumerate(loaders)]
+        outputs = items[0] if len(items) == 1 else [np.concatenate(arrays) for arrays in zip(*items, strict=True)]
+        count = len(outputs) - len(self._plan.states)
+        return outputs[:count], outputs[count:]
+
+    def _run(self, load: Loader, state: State, after_step: Callable[[], None] | None = None) -> list[Array]:
+        plan = self._plan
+        arrays = dict(plan.constants)
+        for index, (number, shape) in enumerate(plan.states):
+            arrays[number] = state[index] if state else np.zeros(shape, np.float32)
+        with self._workspace() as (arena, scratches):
+            load(arena, scratches)
+            for stage in plan.stages:
+                for number, part in stage.uploads.items():
+                    part.view(arena)[...] = arrays[number][0]
+                if stage.program.steps:
+                    stage.program.run(arena, scratches, after_step)
+                for number, parts in stage.downloads.items():
+                    views = [part.view(arena) for part in parts]
+                    arrays[number] = (views[0].copy(order="K") if len(views) == 1 else np.concatenate(views))[None]
+                if stage.delegated:
+                    session, inputs, outputs = stage.delegated
+                    arrays.update(zip(outputs, session(*(arrays[number] for number in inputs)), strict=True))
+                    if after_step:
+                        after_step()
+        return [arrays[number] for number in plan.outputs]
+
+    def _copy(self, x: Array, arena: Array, scratches: Array) -> None:
+        for plane, values in zip(self._plan.image.view(arena), x, strict=True):
+            plane[...] = values
+
+    def _resize(self, pixels: Array, fit: Fit, arena: Array, scratches: Array) -> None:
+        image, (columns, rows) = self._plan.image, fit.taps()
+        if fit.scaled != fit.target:
+            image.view(arena)[...] = BORDER
+        tables = columns.near, columns.far, rows.near, rows.far, columns.share, rows.share
+        place = image.offsets[rows.start, columns.start], len(columns.near), len(rows.near)
+        job = [address(pixels), *pixels.strides, *place, *map(address, tables)]
+        arena[self._plan.job :][: 2 * JOB_WORDS].view(np.int64)[: len(job)] = job
+        self._plan.resize.run(arena, scratches)
+
+    @contextmanager
+    def _workspace(self) -> Iterator[tuple[Array, Array]]:
+        with self._turn:
+            self._turn.wait_for(lambda: self._callers < self._threads)
+            self._callers += 1
+            threads = self._threads // self._callers
+            spare = self._workspaces.pop() if self._workspaces else None
+        try:
+            plan = self._plan
+            arena, scratches = spare or (aligned_zeros(plan.arena_size), aligned_zeros(self._threads, plan.scratch_size))
+            yield arena, scratches[:threads]
+            self._workspaces.append((arena, scratches))  # Not after Ctrl-C, when helpers may still be writing to it.
+        finally:
+            with self._turn:
+                self._callers -= 1
+                self._turn.notify()

@@ -1,0 +1,140 @@
+"""A list of kernel calls, and the threads that run it without returning to Python."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from darknet_py.engines.cpu.code import Code, Int, Words
+from darknet_py.engines.cpu.compiler import Kernel, Processor, address_of, parameters
+from darknet_py.graph import Array
+
+Task = Mapping[str, Array | int]
+
+_TASK_WORDS = 16
+_WORDS_PER_LINE = 8
+_SPINS_BEFORE_YIELDING = 300
+_ENTRY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
+_CALLBACK = ctypes.CFUNCTYPE(None)
+
+
+@dataclass(frozen=True)
+class Worker(Kernel):
+    """One thread's way through a program. The tasks of a step are independent, and a step needs the ones before.
+
+    A thread starts at its own share of each step, where its cache is warm, and goes on to whatever nobody has
+    claimed. So a thread that is slow, late or absent holds up no more than the task that it has begun.
+    """
+
+    def emit(
+        self,
+        code: Code,
+        tasks: Words,
+        starts: Words,
+        steps: Int,
+        counters: Words,
+        thread: Int,
+        threads: Int,
+        give_way: Int,
+        after_step: Int,
+    ) -> None:
+        finished, claims = counters, counters + _WORDS_PER_LINE
+        with code.flushing_denormals():
+            for step in code.range(steps):
+                first, count = starts[step], starts[step + 1] - starts[step]
+                for turn in code.range(count):
+                    task = first + (thread * count // threads + turn) % count
+                    claim = claims + task * _WORDS_PER_LINE
+                    with code.when(claim.peek(0) < 1), code.when(claim.increment(0) < 1):
+                        record = tasks + task * _TASK_WORDS
+                        code.call(record[0], record + 1, code.arena, code.scratch)
+                        finished.increment(0)
+                spins = code.variable(code.int(0))
+                with code.repeat() as again:
+                    code.relax()
+                    spins.set(spins.get() + 1)
+                    with code.when(spins.get() > _SPINS_BEFORE_YIELDING):
+                        code.call(give_way)
+                    again.append(finished.peek(0) < first + count)
+                with code.when(after_step > 0):
+                    code.call(after_step)
+
+
+class Program:
+    """`steps` has, for each, the layer that it belongs to and a word on its method."""
+
+    def __init__(self, processor: Processor) -> None:
+        self.steps: list[tuple[int, str]] = []
+        self._processor = processor
+        self._worker = _ENTRY(address_of(Worker(), processor))
+        self._records: list[list[int]] = []
+        self._starts = [0]
+        self._arrays: list[Array] = []  # The records hold only their addresses.
+
+    def add(self, layer: int, method: str, kernel: Kernel, tasks: Iterable[Task]) -> None:
+        entry = address_of(kernel, self._processor)
+        for task in tasks:
+            arguments = [task[name] for name in parameters(type(kernel))]
+            self._arrays += [argument for argument in arguments if isinstance(argument, np.ndarray)]
+            words = [entry, *(address(a) if isinstance(a, np.ndarray) else a for a in arguments)]
+            self._records.append(words + [0] * (_TASK_WORDS - len(words)))
+        self._starts.append(len(self._records))
+        self.steps.append((layer, method))
+
+    def run(self, arena: Array, scratches: Array, after_step: Callable[[], None] | None = None) -> None:
+        """Run with one thread for each row of `scratches`."""
+        tasks, starts = self._tables
+        counters = np.zeros((1 + len(tasks)) * _WORDS_PER_LINE, np.int64)
+        callback = _CALLBACK(after_step) if after_step else None
+
+        def work(thread: int) -> None:
+            tick = _function_address(callback) if callback and not thread else 0
+            common = address(tasks), address(starts), len(self.steps), address(counters)
+            words = np.array([*common, thread, len(scratches), _give_way(), tick], np.int64)
+            self._worker(address(words), address(arena), address(scratches[thread]))
+
+        helpers = [_helpers().submit(work, thread) for thread in range(1, len(scratches))]
+        work(0)
+        for helper in helpers:
+            helper.cancel()  # One that is under way finds every task claimed, and touches the arena no more.
+
+    @cached_property
+    def _tables(self) -> tuple[Array, Array]:
+        return np.array(self._records, np.int64), np.array(self._starts, np.int64)
+
+
+def address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def aligned_zeros(*shape: int) -> Array:
+    """float32, starting at a cache line."""
+    size = int(np.prod(shape))
+    buffer = np.zeros(size + 16, np.float32)
+    skip = -address(buffer) % 64 // 4
+    return buffer[skip : skip + size].reshape(shape)
+
+
+@cache
+def _helpers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), "darknet-py")
+
+
+@cache
+def _give_way() -> int:
+    if sys.platform == "win32":
+        return _function_address(ctypes.windll.kernel32.SwitchToThread)
+    return _function_address(ctypes.CDLL(None).sched_yield)
+
+
+def _function_address(function: "ctypes._CFuncPtr") -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_helpers.cache_clear)
