@@ -61,7 +61,7 @@ def _add_runtime(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--names", metavar="F", help="a .data file, or a text file with a class name a line")
     parser.add_argument("--size", type=_size, metavar="WxH", help="the network's input size (default: the cfg's)")
     _add_dialect(parser)
-    parser.add_argument("--engine", default="auto", metavar="E", help="auto, onnx or torch")
+    parser.add_argument("--engine", default="auto", metavar="E", help="auto, tuned, onnx, quick or torch")
     parser.add_argument("--device", default="auto", metavar="D", help="auto or cpu")
     parser.add_argument("--precision", default="fp32", metavar="P", help="fp32")
     parser.add_argument("--threads", type=int, metavar="N", help="default: every core that the process may use")

@@ -9,7 +9,7 @@ from darknet_py.errors import ImageError
 
 def run(args: Namespace) -> int:
     model, sources = model_and_sources(args)
-    classifier = Classifier(model, **runtime(args))
+    classifier = Classifier(model, **runtime(args, len(sources)))
     status = 0
     for source in sources:
         try:

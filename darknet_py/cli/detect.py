@@ -11,7 +11,7 @@ from darknet_py.results import Detections
 
 def run(args: Namespace) -> int:
     model, sources = model_and_sources(args)
-    detector = Detector(model, letterbox=args.letterbox, **runtime(args))
+    detector = Detector(model, letterbox=args.letterbox, **runtime(args, len(sources)))
     folder = PictureFolder(args.output, inputs=sources)
     status = 0
     for source in sources:

@@ -7,6 +7,7 @@ from typing import Any
 
 from darknet_py import zoo
 from darknet_py.cfg import read_cfg, suggestion
+from darknet_py.engines import engine_for_job
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath
 from darknet_py.model import Model, assemble, open_model
@@ -50,9 +51,10 @@ def at_most_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None]:
     return zoo.packaged_cfg(cfg) or cfg, operands[1] if operands[1:] else None
 
 
-def runtime(args: Namespace) -> dict[str, Any]:
+def runtime(args: Namespace, pictures: int | None) -> dict[str, Any]:
     """The keywords that `Detector` and `Classifier` share."""
-    return {key: getattr(args, key) for key in ("names", "size", "engine", "device", "precision", "threads")}
+    given = {key: getattr(args, key) for key in ("names", "size", "device", "precision", "threads")}
+    return {**given, "engine": engine_for_job(args.engine, pictures)}
 
 
 def _takes(cfg: StrPath, official: zoo.Official) -> bool:

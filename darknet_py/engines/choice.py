@@ -13,7 +13,8 @@ from darknet_py.resize import Size
 if TYPE_CHECKING:
     from darknet_py.nn import Darknet
 
-ENGINES = ("auto", "tuned", "onnx", "torch")
+ENGINES = ("auto", "tuned", "onnx", "quick", "torch")
+_FEW_PICTURES = 8
 
 
 def start_engine(model: Model, size: Size, settings: Settings, module: Darknet | None = None) -> Engine:
@@ -31,11 +32,18 @@ def start_engine(model: Model, size: Size, settings: Settings, module: Darknet |
 
         return TorchEngine(Darknet(model) if module is None else copy_of(module), settings.threads)
 
-    if settings.engine == "tuned":
-        from darknet_py.engines.cpu import TunedEngine
+    graph, threads = Frozen.of(model, size), settings.threads or allowed_cores()
+    if settings.engine in ("tuned", "auto"):
+        from darknet_py.engines.cpu import TunedEngine, suits
 
-        return TunedEngine(Frozen.of(model, size), settings.threads or allowed_cores())
+        if settings.engine == "tuned" or suits(graph):
+            return TunedEngine(graph, threads)
 
     from darknet_py.engines.onnx_runtime import OnnxEngine
 
-    return OnnxEngine(Frozen.of(model, size), settings.threads or allowed_cores())
+    return OnnxEngine(graph, threads, quick_start=settings.engine == "quick")
+
+
+def engine_for_job(requested: str, pictures: int | None) -> str:
+    """For a caller that knows how many pictures there are: a few do not repay packing the weights."""
+    return "quick" if requested == "auto" and pictures is not None and pictures <= _FEW_PICTURES else requested

@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from darknet_py.graph import Array, Value, ops, walk
+from darknet_py.export.onnx_proto import element_type, make_node, make_tensor_info, proto
+from darknet_py.graph import Array, Shape, Value, ops, walk
 
 OPSET, IR_VERSION = 17, 8
 _MATH = {"maximum": "Max", "minimum": "Min"}
 _LEAKS = {"leaky": 0.1, "revleaky": 0.1, "relie": 0.01}
 _SAME_NAME = {"relu": "Relu", "elu": "Elu"}
-# ONNX Runtime's shape inference reads small constants, so they stay inside the model.
-_LARGEST_INLINE = 1024
 
 
 class OnnxGraph:
@@ -29,21 +27,21 @@ class OnnxGraph:
     def __init__(self, dynamic: bool = False, titles: Mapping[int, str] | None = None) -> None:
         self.dynamic = dynamic
         self.titles = titles or {}
-        self.nodes: list[NodeProto] = []
+        self.nodes: list[proto.NodeProto] = []
         self.arrays: dict[str, Array] = {}
-        self.inputs: list[ValueInfoProto] = []
-        self.outputs: list[ValueInfoProto] = []
+        self.inputs: list[proto.ValueInfoProto] = []
+        self.outputs: list[proto.ValueInfoProto] = []
         self.names: dict[Value, str] = {}
         self.scope = "graph"
         self._counts = Counter[str]()
 
     def add_input(self, value: Value, name: str, dims: Sequence[int | str] | None = None) -> None:
         self.names[value] = name
-        self.inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, dims or ("batch", *value.shape[1:])))
+        self.inputs.append(make_tensor_info(name, dims or ("batch", *value.shape[1:])))
 
-    def add_output(self, tensor: str, name: str, dims: Sequence[int | str], dtype: int = TensorProto.FLOAT) -> None:
-        self.nodes.append(helper.make_node("Identity", [tensor], [name], name=name))
-        self.outputs.append(helper.make_tensor_value_info(name, dtype, dims))
+    def add_output(self, tensor: str, name: str, dims: Sequence[int | str], dtype: type = np.float32) -> None:
+        self.nodes.append(make_node("Identity", [tensor], [name]))
+        self.outputs.append(make_tensor_info(name, dims, dtype))
 
     def tensor(self, output: Value) -> str:
         """The name of a value's tensor. Writes the nodes that it still needs."""
@@ -54,7 +52,7 @@ class OnnxGraph:
 
     def node(self, kind: str, *inputs: str, **attributes: Any) -> str:
         name = self._fresh_name(kind)
-        self.nodes.append(helper.make_node(kind, inputs, [name], name=name, **attributes))
+        self.nodes.append(make_node(kind, inputs, [name], **attributes))
         return name
 
     def constant(self, values: ArrayLike, dtype: type = np.float32) -> str:
@@ -65,26 +63,21 @@ class OnnxGraph:
     def ints(self, *values: int) -> str:
         return self.constant(values, np.int64)
 
-    def model(self, external: bool = False) -> tuple[ModelProto, dict[str, Array]]:
-        """The model, and with `external` the large arrays that it only refers to, which spares copying them."""
-        model = helper.make_model(
-            helper.make_graph(self.nodes, "darknet", self.inputs, self.outputs),
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
-            producer_name="darknet-py",
-        )
-        used = {name for node in self.nodes for name in node.input}
-        outside = {}
-        for name, array in self.arrays.items():
-            if name in used and external and array.size > _LARGEST_INLINE:
-                outside[name] = array
-                kind = helper.np_dtype_to_tensor_dtype(array.dtype)
-                stub = model.graph.initializer.add(name=name, data_type=kind, dims=array.shape)
-                stub.data_location = TensorProto.EXTERNAL
-                stub.external_data.add(key="location", value=name)
-            elif name in used:
-                model.graph.initializer.append(numpy_helper.from_array(array, name))
-        return model, outside
+    def take_arrays(self, larger_than: int) -> dict[str, Array]:
+        """Remove large constants, for a runtime that can be handed them without a copy through the model."""
+        return {name: self.arrays.pop(name) for name in list(self.arrays) if self.arrays[name].size > larger_than}
+
+    def model(self) -> proto.ModelProto:
+        """The finished model. The arrays move into it."""
+        model = proto.ModelProto(ir_version=IR_VERSION, producer_name="darknet-py")
+        model.opset_import.add(version=OPSET)
+        model.graph.MergeFrom(proto.GraphProto(name="darknet", node=self.nodes, input=self.inputs, output=self.outputs))
+        for name in dict.fromkeys(name for node in self.nodes for name in node.input if name in self.arrays):
+            array = self.arrays.pop(name)
+            model.graph.initializer.add(
+                name=name, data_type=element_type(array.dtype), dims=array.shape, raw_data=array.tobytes()
+            )
+        return model
 
     def _fresh_name(self, kind: str) -> str:
         name = f"{self.scope}/{kind}"
@@ -110,13 +103,13 @@ class OnnxGraph:
             case ops.Linear():
                 return node("Reshape", node("Gemm", node("Flatten", x), *inputs[1:], transB=1), ints(0, -1, 1, 1))
             case ops.Local():
-                return self._local(op, x, *value.inputs)
+                return self._local(op, x, inputs[1], value.inputs[0].shape, value.inputs[1].shape)
             case ops.BatchNorm():
                 return node("BatchNormalization", *inputs, epsilon=ops.BATCH_NORM_EPSILON)
             case ops.Activation():
                 return self._activation(op, x)
             case ops.Math("step"):
-                return node("Cast", node("Greater", x, self.constant(0)), to=TensorProto.FLOAT)
+                return node("Cast", node("Greater", x, self.constant(0)), to=element_type(np.float32))
             case ops.Math():
                 return node(_MATH.get(op.function, op.function.title()), *inputs)
             case ops.Residual():
@@ -199,7 +192,7 @@ class OnnxGraph:
         return self.node("Range", self.constant(0, np.int64), self.node("Squeeze", length), self.constant(1, np.int64))
 
     def _as_pairs(self, xs: str, ys: str) -> str:
-        both = self.node("Cast", self.node("Concat", xs, ys, axis=0), to=TensorProto.FLOAT)
+        both = self.node("Cast", self.node("Concat", xs, ys, axis=0), to=element_type(np.float32))
         return self.node("Reshape", both, self.ints(1, 2, 1, -1))
 
     def _dims(self, dims: ops.Dims, x: Value) -> str:
@@ -226,10 +219,11 @@ class OnnxGraph:
             y = node("Gather", y, node("Min", source, have), axis=axis)
         return y
 
-    def _local(self, op: ops.Local, x: str, source: Value, weight: Value) -> str:
-        positions, filters, *window = weight.shape
-        cells = np.arange(prod(source.shape)).reshape(source.shape[1:])
+    def _local(self, op: ops.Local, x: str, weight: str, x_shape: Shape, weight_shape: Shape) -> str:
+        positions, filters, *window = weight_shape
+        cells = np.arange(prod(x_shape)).reshape(x_shape[1:])
         patches = sliding_window_view(cells, window)[0, :: op.stride, :: op.stride].reshape(positions, -1, 1)
         gathered = self.node("Gather", self.node("Flatten", x), self.constant(patches, np.int64), axis=1)
-        products = self.node("MatMul", self.constant(weight.array.reshape(positions, filters, -1)), gathered)
+        self.arrays[weight] = self.arrays[weight].reshape(positions, filters, -1)
+        products = self.node("MatMul", weight, gathered)
         return self.node("Reshape", self.node("Transpose", products, perm=[0, 2, 1, 3]), self.ints(0, -1, *op.sides))

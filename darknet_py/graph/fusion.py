@@ -54,7 +54,10 @@ def fuse(outputs: Sequence[Value], can_finish: Callable[[Value], bool]) -> list[
         hosts = [
             groups[source]
             for source in maps
-            if source in groups and set(users[source]) == {value} and source not in outputs and source.shape == value.shape
+            if source in groups
+            and set(users[source]) == {value}
+            and source not in outputs
+            and source.shape == value.shape
         ]
         group = next((host for host in hosts if host.core is None or can_finish(host.core)), None)
         if group is None:

@@ -70,7 +70,7 @@ class Deferred(Constant):
         self._make, self._dims = make, dims
 
     @property
-    def array(self) -> Array:  # type: ignore[override]
+    def array(self) -> Array:
         return self._make()
 
     def shape(self) -> Shape:

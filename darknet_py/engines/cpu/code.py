@@ -35,7 +35,7 @@ class Code:
         self.builder.ret_void()
         return str(self.module)
 
-    def int(self, value: Int | int) -> Int:
+    def integer(self, value: Int | int) -> Int:
         return value if isinstance(value, Int) else Int(self, ir.Constant(_I64, value))
 
     def vector(self, value: float, lanes: int | None = None) -> Vector:
@@ -50,7 +50,7 @@ class Code:
 
     def range(self, stop: Int | int, step: int = 1) -> Iterator[Int]:
         """Like `range(0, stop, step)`, but runs at least once."""
-        counter = self.variable(self.int(0))
+        counter = self.variable(self.integer(0))
         with self.repeat() as again:
             index = counter.get()
             yield index
@@ -131,25 +131,25 @@ class Variable(Generic[T]):
 
 class Int(Expression):
     def __add__(self, other: Int | int) -> Int:
-        return self._like(self.builder.add(self.value, self.code.int(other).value))
+        return self._like(self.builder.add(self.value, self.code.integer(other).value))
 
     def __sub__(self, other: Int | int) -> Int:
-        return self._like(self.builder.sub(self.value, self.code.int(other).value))
+        return self._like(self.builder.sub(self.value, self.code.integer(other).value))
 
     def __mul__(self, other: Int | int) -> Int:
-        return self._like(self.builder.mul(self.value, self.code.int(other).value))
+        return self._like(self.builder.mul(self.value, self.code.integer(other).value))
 
     def __floordiv__(self, other: Int | int) -> Int:
-        return self._like(self.builder.udiv(self.value, self.code.int(other).value))
+        return self._like(self.builder.udiv(self.value, self.code.integer(other).value))
 
     def __mod__(self, other: Int | int) -> Int:
-        return self._like(self.builder.urem(self.value, self.code.int(other).value))
+        return self._like(self.builder.urem(self.value, self.code.integer(other).value))
 
     def __lt__(self, other: Int | int) -> Any:
-        return self.builder.icmp_signed("<", self.value, self.code.int(other).value)
+        return self.builder.icmp_signed("<", self.value, self.code.integer(other).value)
 
     def __gt__(self, other: Int | int) -> Any:
-        return self.code.int(other) < self
+        return self.code.integer(other) < self
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -187,7 +187,9 @@ class Vector(Expression):
         return self._intrinsic("sqrt")
 
     def step(self) -> Vector:
-        return self._like(self.builder.uitofp(self.builder.fcmp_ordered(">", self.value, self._operand(0)), self.value.type))
+        return self._like(
+            self.builder.uitofp(self.builder.fcmp_ordered(">", self.value, self._operand(0)), self.value.type)
+        )
 
     def exp(self) -> Vector:
         x = self.maximum(-87).minimum(88)
@@ -199,7 +201,9 @@ class Vector(Expression):
         for coefficient in _EXP_POLYNOMIAL[1:]:
             power = power * rest + coefficient
         integers = ir.VectorType(_I32, self.code.lanes)
-        bits = self.builder.shl(self.builder.bitcast(shifted.value, integers), ir.Constant(integers, [23] * self.code.lanes))
+        bits = self.builder.shl(
+            self.builder.bitcast(shifted.value, integers), ir.Constant(integers, [23] * self.code.lanes)
+        )
         return power * self._like(self.builder.bitcast(bits, self.value.type))
 
     def sigmoid(self) -> Vector:
@@ -214,7 +218,9 @@ class Vector(Expression):
     def _replace_if(self, comparison: str, other: Vector | float) -> Vector:
         """In this form it is one instruction, and a NaN stays."""
         value = self._operand(other)
-        return self._like(self.builder.select(self.builder.fcmp_ordered(comparison, value, self.value), value, self.value))
+        return self._like(
+            self.builder.select(self.builder.fcmp_ordered(comparison, value, self.value), value, self.value)
+        )
 
     def _intrinsic(self, name: str) -> Vector:
         return self._like(self.code.intrinsic(f"llvm.{name}.v{self.code.lanes}f32", self.value.type, self.value))
@@ -228,7 +234,7 @@ class Pointer(Expression):
         return cls(address.code, address.builder.inttoptr(address.value, _POINTER))
 
     def __add__(self, elements: Int | int) -> Self:
-        return self._like(self.builder.gep(self.value, [self.code.int(elements).value], source_etype=self.element))
+        return self._like(self.builder.gep(self.value, [self.code.integer(elements).value], source_etype=self.element))
 
     def _load(self, index: Int | int, kind: Any = None) -> Any:
         return self.builder.load((self + index).value, typ=kind or self.element, align=1)
@@ -279,7 +285,9 @@ class Words(Pointer):
 
     def increment(self, index: Int | int) -> Int:
         """Atomically. Returns the number before."""
-        return Int(self.code, self.builder.atomic_rmw("add", (self + index).value, self.code.int(1).value, "acq_rel"))
+        return Int(
+            self.code, self.builder.atomic_rmw("add", (self + index).value, self.code.integer(1).value, "acq_rel")
+        )
 
 
 class Bytes(Pointer):
@@ -288,5 +296,7 @@ class Bytes(Pointer):
     def as_floats(self, indices: Sequence[Int]) -> Vector:
         vector = ir.Constant(ir.VectorType(_I32, len(indices)), None)
         for lane, index in enumerate(indices):
-            vector = self.builder.insert_element(vector, self.builder.zext(self._load(index), _I32), ir.Constant(_I32, lane))
+            vector = self.builder.insert_element(
+                vector, self.builder.zext(self._load(index), _I32), ir.Constant(_I32, lane)
+            )
         return Vector(self.code, self.builder.sitofp(vector, ir.VectorType(_F32, len(indices))))

@@ -67,7 +67,9 @@ def address_of(kernel: Kernel, processor: Processor) -> int:
 def source_of(kernel: Kernel, processor: Processor) -> str:
     code = Code(processor.lanes, processor.x86)
     kinds = parameters(type(kernel)).values()
-    kernel.emit(code, *(code.arguments[n] if kind is Int else kind.at(code.arguments[n]) for n, kind in enumerate(kinds)))
+    kernel.emit(
+        code, *(code.arguments[n] if kind is Int else kind.at(code.arguments[n]) for n, kind in enumerate(kinds))
+    )
     return code.text()
 
 
@@ -75,7 +77,9 @@ def compile_for(processor: Processor, source: str) -> bytes:
     machine, module = _machine(processor), llvm.parse_assembly(source)
     module.triple, module.data_layout = processor.triple, str(machine.target_data)
     tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-    tuning.loop_unrolling = tuning.loop_vectorization = False  # The kernels are as wide and as unrolled as they should be.
+    tuning.loop_unrolling = tuning.loop_vectorization = (
+        False  # The kernels are as wide and as unrolled as they should be.
+    )
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     return bytes(machine.emit_object(module))

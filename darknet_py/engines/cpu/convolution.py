@@ -21,7 +21,8 @@ _TILES = (Tile(2), Tile(3), Tile(4), Tile(6), Tile(2, stride=2), Tile(3, stride=
 _MULTIPLY_ADDS_PER_CYCLE = 2
 _INPUT_TRANSFORM_CYCLES, _OUTPUT_TRANSFORM_CYCLES = 5.0, 3.0
 _MEMORY_BYTES_PER_CYCLE = 11
-_BLOCK_BYTES = 700_000
+_CACHE_BYTES = 1 << 20
+_DEEP_CHANNELS = 64
 _SMALLEST_TASK_CYCLES = 15_000
 # Transformed weights are up to nine times as large. Past this size they may be only three times.
 _LARGE_WEIGHTS_BYTES = 48 << 20
@@ -58,16 +59,24 @@ class Convolution:
         packed = self._pack(weight)
         blocks = self._winograd_blocks(tile, source, ends) if tile else self._direct_blocks(source, ends)
         tasks: list[Task] = [
-            {**block, "weights": packed[first:], "bias": padded_bias, "first_filter": first * self.width, "panels": last - first}
+            {
+                **block,
+                "weights": packed[first:],
+                "bias": padded_bias,
+                "first_filter": first * self.width,
+                "panels": last - first,
+            }
             for (first, last), block in product(split(len(packed), self._panel_shares()), blocks)
         ]
-        return Winograd(tile, rows, vectors, formula) if tile else Direct(rows, vectors, formula), tasks
+        if tile:
+            return Winograd(tile, rows, vectors, formula), tasks
+        return Direct(rows, vectors, formula, look_ahead=self.channels >= _DEEP_CHANNELS), tasks
 
     # Choosing
 
     def _methods(self) -> Iterator[Method]:
         tiles: list[Tile | None] = [None]
-        if self.window == [3, 3] and self.op.dilation == 1:
+        if self.window == [3, 3] and self.op.dilation == 1 and self.channels >= 8:
             largest = max(_LARGE_WEIGHTS_BYTES, 3 * self._weight_bytes(None))
             tiles += [t for t in _TILES if (t.stride,) * 2 == self.op.stride and self._weight_bytes(t) <= largest]
         for tile, vectors in product(tiles, (4, 3, 2, 1)):
@@ -109,11 +118,11 @@ class Convolution:
         tile, items = self.method.tile, self._items(self.method.tile)
         groups = ceil(items / self.method.rows)
         if tile is None:
-            heavy = self._weight_bytes(None) > max(_BLOCK_BYTES / 2, 2 * items * self.channels)
+            heavy = self._weight_bytes(None) > max(_CACHE_BYTES / 3, 2 * items * self.channels)
             return min(groups, ceil(self._task_count() / (self.pitch // self.width if heavy else 1)))
-        fitting = ceil(4 * items * self._products(tile) * (self.channels + self.width) / _BLOCK_BYTES)
-        # Each block reads all the weights, so heavy ones call for blocks of several groups, even past the cache.
-        count = min(fitting, max(1, groups // 8)) if self._weight_bytes(tile) > 8 << 20 else fitting
+        fitting = ceil(4 * items * self._products(tile) * (self.channels + self.width) / (_CACHE_BYTES / 3))
+        # Each block reads all the weights. If those overflow the cache, it needs enough groups to hide the wait.
+        count = max(1, groups // 7) if self._weight_bytes(tile) > _CACHE_BYTES else fitting
         if count == 1 and self.pitch // self.width >= self.threads:
             return 1
         return min(groups, round_up(count, self.threads))
@@ -152,7 +161,7 @@ class Convolution:
         table, rows = np.stack([*columns, *(end.offsets.ravel() for end in ends)]), self.method.rows
         table = np.pad(table, ((0, 0), (0, -table.shape[1] % rows)), mode="edge")
         table = np.ascontiguousarray(table.reshape(len(table), -1, rows).transpose(1, 0, 2))
-        runs = {"runs": len(lengths), "lengths": np.array(lengths, np.int32), "depth": sum(lengths)}
+        runs: Task = {"runs": len(lengths), "lengths": np.array(lengths, np.int32), "depth": sum(lengths)}
         for first, last in split(len(table), self._block_count()):
             yield {"table": table[first:], "groups": last - first, "pace": self._pace(last - first), **runs}
 
@@ -169,11 +178,13 @@ class Convolution:
         # A last, partly filled vector is written whole, and needs room.
         pitch = round_up(self.channels, lanes) + lanes * any(part.channels % lanes for part in source[:-1])
         lengths = np.array([part.channels for part in source], np.int32)
-        runs = {"runs": len(source), "lengths": lengths, "depth": self.channels, "pitch": pitch}
+        runs: Task = {"runs": len(source), "lengths": lengths, "depth": self.channels, "pitch": pitch}
         for first, last in split(ceil(len(sources) / rows), self._block_count()):
-            self.scratch = max(self.scratch, tile.inputs**2 * ((last - first) * rows * (pitch + self.width) + 2 * lanes))
+            self.scratch = max(
+                self.scratch, tile.inputs**2 * ((last - first) * rows * (pitch + self.width) + 2 * lanes)
+            )
             block = slice(first * rows, last * rows)
-            tables = {"sources": sources[block], "targets": targets[block], "tiles": len(sources[block])}
+            tables: Task = {"sources": sources[block], "targets": targets[block], "tiles": len(sources[block])}
             yield {**tables, "pace": self._pace(last - first), **runs}
 
 

@@ -19,7 +19,7 @@ Loader = Callable[[Array, Array], None]
 
 
 class TunedEngine(Engine):
-    """One caller gets all `threads`. Several share them, each with an arena of its own, and the weights are held once."""
+    """One caller gets all `threads`. Several share them, each with an arena of its own, and one set of weights."""
 
     name = "tuned"
 
@@ -104,7 +104,10 @@ class TunedEngine(Engine):
             spare = self._workspaces.pop() if self._workspaces else None
         try:
             plan = self._plan
-            arena, scratches = spare or (aligned_zeros(plan.arena_size), aligned_zeros(self._threads, plan.scratch_size))
+            arena, scratches = spare or (
+                aligned_zeros(plan.arena_size),
+                aligned_zeros(self._threads, plan.scratch_size),
+            )
             yield arena, scratches[:threads]
             self._workspaces.append((arena, scratches))  # Not after Ctrl-C, when helpers may still be writing to it.
         finally:

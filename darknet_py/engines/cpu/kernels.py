@@ -36,16 +36,26 @@ def _finish(code: Code, formula: Formula, x: Vector, offsets: Sequence[Int], cha
 
 
 def _accumulate(
-    code: Code, sums: Sums, pixels: Sequence[Floats], weights: Floats, depth: Int, ahead: Variable[Floats], pace: Int
+    code: Code,
+    sums: Sums,
+    pixels: Sequence[Floats],
+    weights: Floats,
+    depth: Int,
+    ahead: Variable[Floats],
+    pace: Int,
+    look_ahead: bool = False,
 ) -> None:
     """Add the product of `depth` channels of the pixels with a panel of weights. This is where the time goes.
 
-    Meanwhile it fetches the next panel from memory, `pace` floats at each step.
+    Meanwhile it fetches the next panel from memory, `pace` floats at each step. With `look_ahead` it also fetches
+    the pixels of two groups on, which pays if they are deep.
     """
     vectors = len(sums[0])
     for k in code.range(depth):
         ahead.get().prefetch()
         ahead.set(ahead.get() + pace)
+        if look_ahead:
+            (pixels[0] + (2 * depth + k) * len(pixels)).prefetch()
         columns = [weights[(k * vectors + v) * code.lanes] for v in range(vectors)]
         for pixel, row in zip(pixels, sums, strict=True):
             x = pixel.broadcast(k)
@@ -63,6 +73,7 @@ class Direct(Kernel):
     rows: int
     vectors: int
     formula: Formula
+    look_ahead: bool
 
     def emit(
         self,
@@ -88,7 +99,7 @@ class Direct(Kernel):
                 remaining = code.variable(weights + panel * depth * width)
                 for run in code.range(runs):
                     pixels = [code.arena + offsets[run * self.rows + row] for row in range(self.rows)]
-                    _accumulate(code, sums, pixels, remaining.get(), lengths[run], ahead, pace)
+                    _accumulate(code, sums, pixels, remaining.get(), lengths[run], ahead, pace, self.look_ahead)
                     remaining.set(remaining.get() + lengths[run] * width)
                 for row in range(self.rows):
                     targets = [offsets[(runs + end) * self.rows + row] for end in range(ends)]
@@ -158,26 +169,28 @@ class Winograd(Kernel):
     def _transform_input(self, code: Code, offsets: Offsets, channel: Int, destination: Floats, plane: Int) -> None:
         side, matrix = self.tile.inputs, self.tile.matrices[2]
         half_done = code.stack(side * side)
-        for y in code.range(side):
-            row = [(code.arena + channel)[offsets[y * side + x]] for x in range(side)]
-            for x, value in enumerate(transform(matrix, row)):
-                half_done[(y + x * side) * code.lanes] = value
-        for x in code.range(side):
-            column = [half_done[(x * side + y) * code.lanes] for y in range(side)]
-            for y, value in enumerate(transform(matrix, column)):
-                destination[(x + y * side) * plane] = value
+        for row in code.range(side):
+            values = [(code.arena + channel)[offsets[row * side + x]] for x in range(side)]
+            for x, value in enumerate(transform(matrix, values)):
+                half_done[(row + x * side) * code.lanes] = value
+        for column in code.range(side):
+            values = [half_done[(column * side + y) * code.lanes] for y in range(side)]
+            for y, value in enumerate(transform(matrix, values)):
+                destination[(column + y * side) * plane] = value
 
     def _transform_output(
         self, code: Code, source: Floats, plane: Int, offsets: Offsets, channel: Int, bias: Floats
     ) -> None:
         side, outputs, matrix, ends = self.tile.inputs, self.tile.outputs, self.tile.matrices[0], places(self.formula)
         half_done, shift = code.stack(outputs * side), bias[channel]
-        for x in code.range(side):
-            for y, value in enumerate(transform(matrix, [source[(x + y * side) * plane] for y in range(side)])):
-                half_done[(x + y * side) * code.lanes] = value
-        for y in code.range(outputs):
-            for x, value in enumerate(transform(matrix, [half_done[(y * side + x) * code.lanes] for x in range(side)])):
-                targets = [offsets[(y * outputs + x) * ends + end] for end in range(ends)]
+        for column in code.range(side):
+            values = [source[(column + y * side) * plane] for y in range(side)]
+            for y, value in enumerate(transform(matrix, values)):
+                half_done[(column + y * side) * code.lanes] = value
+        for row in code.range(outputs):
+            values = [half_done[(row * side + x) * code.lanes] for x in range(side)]
+            for x, value in enumerate(transform(matrix, values)):
+                targets = [offsets[(row * outputs + x) * ends + end] for end in range(ends)]
                 with code.when(targets[0] > -1):
                     _finish(code, self.formula, value + shift, targets, channel)
 
@@ -245,8 +258,9 @@ class Resize(Kernel):
                 lines = [Bytes.at(pixels) + line[y] * row_stride for line in (tops, bottoms)]
                 for x in code.range(width):
                     share = across.broadcast(x, self.channels)
+                    left, right = lefts[x] * column_stride, rights[x] * column_stride
                     upper, lower = (
-                        blend(*((line + side[x] * column_stride).as_floats(channels) for side in (lefts, rights)), share)
+                        blend((line + left).as_floats(channels), (line + right).as_floats(channels), share)
                         for line in lines
                     )
                     value = blend(upper, lower, down.broadcast(y, self.channels)) * (1 / 255)

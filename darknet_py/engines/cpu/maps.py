@@ -48,7 +48,10 @@ Map = list[Part]
 
 def channels_of(parts: Map, start: int, stop: int) -> Map:
     firsts = accumulate((part.channels for part in parts), initial=0)
-    spans = [(part, max(start - first, 0), min(stop - first, part.channels)) for part, first in zip(parts, firsts, strict=False)]
+    spans = [
+        (part, max(start - first, 0), min(stop - first, part.channels))
+        for part, first in zip(parts, firsts, strict=False)
+    ]
     return [replace(part, offsets=part.offsets + low, channels=high - low) for part, low, high in spans if low < high]
 
 

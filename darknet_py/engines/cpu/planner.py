@@ -55,6 +55,18 @@ def has_kernel(value: Value) -> bool:
     return isinstance(value.op, ops.Linear | ops.BatchNorm | ops.Concat | ops.Slice | ops.Upsample)
 
 
+def suits(graph: Frozen) -> bool:
+    """Whether the engine should beat ONNX Runtime: it has convolutions to do, and seldom has to hand work over."""
+    groups = fuse(graph.outputs, _can_finish)
+    handovers = sum(not ours for ours, _ in groupby(groups, _is_ours))
+    convolutions = sum(group.core is not None and isinstance(group.core.op, ops.Conv) for group in groups)
+    return convolutions > 3 * handovers
+
+
+def _is_ours(group: Group) -> bool:
+    return group.core is None or has_kernel(group.core)
+
+
 def _can_finish(value: Value) -> bool:
     return has_kernel(value) and isinstance(value.op, ops.Conv | ops.Linear | ops.BatchNorm)
 
@@ -90,7 +102,7 @@ class _Planner:
         self.last_use |= dict.fromkeys(self.outputs, len(groups))
         self.turn = 0
         self._begin_stage()
-        for ours, run in groupby(groups, lambda group: group.core is None or has_kernel(group.core)):
+        for ours, run in groupby(groups, _is_ours):
             (self._compute if ours else self._delegate)(list(run))
         self._download(self.outputs)
 
@@ -196,7 +208,9 @@ class _Planner:
 
     def _dense(self, core: Value, operands: list[Part], formula: Formula) -> Map:
         x, weight, *bias = core.inputs
-        op, shape = (core.op, weight.shape) if isinstance(core.op, ops.Conv) else (ops.Conv(), (core.channels, *x.shape[1:]))
+        op, shape = (
+            (core.op, weight.shape) if isinstance(core.op, ops.Conv) else (ops.Conv(), (core.channels, *x.shape[1:]))
+        )
         convolution = Convolution(op, shape, core.shape[2:], self.processor, self.threads)
         output = self.arena.new_part(core.shape[2:], core.channels, convolution.pitch)
         kernel, tasks = convolution.plan(
@@ -207,7 +221,14 @@ class _Planner:
         return [output]
 
     def _depthwise(
-        self, op: ops.Conv, x: Map, weight: Array, bias: Array | int, sides: Sequence[int], others: list[Map], formula: Formula
+        self,
+        op: ops.Conv,
+        x: Map,
+        weight: Array,
+        bias: Array | int,
+        sides: Sequence[int],
+        others: list[Map],
+        formula: Formula,
     ) -> Map:
         columns = np.column_stack([np.broadcast_to(bias, len(weight)), weight.reshape(len(weight), -1)])
         result = []

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class Worker(Kernel):
                         record = tasks + task * _TASK_WORDS
                         code.call(record[0], record + 1, code.arena, code.scratch)
                         finished.increment(0)
-                spins = code.variable(code.int(0))
+                spins = code.variable(code.integer(0))
                 with code.repeat() as again:
                     code.relax()
                     spins.set(spins.get() + 1)
@@ -132,7 +133,7 @@ def _give_way() -> int:
     return _function_address(ctypes.CDLL(None).sched_yield)
 
 
-def _function_address(function: "ctypes._CFuncPtr") -> int:
+def _function_address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 

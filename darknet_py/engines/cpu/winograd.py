@@ -84,8 +84,8 @@ def _mirrored(rows: Array) -> list[tuple[int, int]]:
 
 def _dot(row: Array, vectors: Sequence[Vector]) -> Vector:
     # Starting from a factor of 1 leaves one fused multiply-add for each other term. LLVM drops the products by 1.
-    first, *rest = sorted(np.flatnonzero(row), key=lambda index: row[index] != 1)
-    total = vectors[first] * float(row[first])
+    first, *rest = sorted(np.flatnonzero(row).tolist(), key=lambda index: row[index] != 1)
+    total: Vector = vectors[first] * float(row[first])
     for index in rest:
         total = total + vectors[index] * float(row[index])
     return total
