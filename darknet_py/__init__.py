@@ -1,5 +1,6 @@
 """Darknet .cfg and .weights files in Python, with Darknet's own numbers."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,9 @@ if TYPE_CHECKING:
     from darknet_py.nn import Darknet, load
     from darknet_py.results import Detections
     from darknet_py.sections import register_activation, register_section
+
+# Otherwise ONNX Runtime stores a device identifier and reports each session to its maker.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __all__ = [

@@ -1,5 +1,6 @@
 """Cfg text as sections with line numbers, and its values as Darknet's C code reads them."""
 
+import io
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -50,15 +51,18 @@ class Note:
 
 @dataclass(frozen=True)
 class Cfg:
+    """`text` is the file as it was saved. `attachments` gathers the text of the files that it names."""
+
     path: Path
     text: str
     sections: tuple[Section, ...]
     notes: tuple[Note, ...]
+    attachments: dict[str, str] = field(default_factory=dict)
 
 
 def read_cfg(path: StrPath) -> Cfg:
     # Comments come in any encoding. The escapes keep their bytes.
-    with reporting(path, CfgError), open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+    with reporting(path, CfgError), open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
         return parse_cfg(file.read(limits.CFG_BYTES + 1), Path(path))
 
 
@@ -67,8 +71,8 @@ def parse_cfg(text: str, path: Path) -> Cfg:
     _refuse_other_files(text, path)
     sections: list[Section] = []
     notes: list[Note] = []
-    for number, spaced in enumerate(text.split("\n"), start=1):
-        line = "".join(spaced.split())
+    for number, spaced in enumerate(lines_of(text), start=1):
+        line = "".join(spaced.replace("\ufeff", "").split())
         code = _COMMENT.sub("", line)
         if not code:
             continue
@@ -94,12 +98,17 @@ def parse_cfg(text: str, path: Path) -> Cfg:
     return Cfg(path, text, tuple(sections), tuple(notes))
 
 
+def lines_of(text: str) -> list[str]:
+    """With their endings. `str.splitlines` would also break at characters that comments can hold."""
+    return io.StringIO(text, newline="").readlines()
+
+
 def _refuse_other_files(text: str, path: Path) -> None:
     if "\0" in text:
         raise CfgError(
             f"{path}: a binary file, not a cfg in UTF-8. Are the arguments swapped? The order is CFG WEIGHTS"
         )
-    if text.lstrip().startswith("<"):
+    if text.lstrip("\ufeff \t\r\n").startswith("<"):
         raise CfgError(f"{path}:1: an HTML page, not a cfg; download the raw file")
     if len(text) > limits.CFG_BYTES:
         raise CfgError(f"{path}: longer than the limit of {limits.CFG_BYTES:,} characters for a cfg")

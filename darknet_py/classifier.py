@@ -39,7 +39,7 @@ class Classifier(Predictor):
         threads: int | None = None,
     ) -> None:
         super().__init__(cfg, weights, names, size, dialect, Settings(engine, device, precision, threads))
-        self.rule = "crop"
+        self.rule = self.network.resize_rule()
         self._tree = next((layer.tree for layer in reversed(self.network.layers) if layer.tree), None)
 
     @overload

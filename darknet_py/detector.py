@@ -45,7 +45,7 @@ class Detector(Predictor):
         threads: int | None = None,
     ) -> None:
         super().__init__(cfg, weights, names, size, dialect, Settings(engine, device, precision, threads))
-        self.rule = "letterbox" if (self.network.letterbox if letterbox is None else letterbox) else "stretch"
+        self.rule = self.network.resize_rule(letterbox)
         self._find_candidates = CandidateFinder(self.network, self.size)
 
     @overload

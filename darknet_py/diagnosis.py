@@ -5,7 +5,7 @@ from itertools import accumulate
 from math import prod
 
 from darknet_py import zoo
-from darknet_py.network import Layer, Network
+from darknet_py.network import Network
 from darknet_py.weights import WeightsFile
 
 
@@ -47,11 +47,7 @@ def _causes(network: Network, file: WeightsFile, floats: float) -> Iterator[str]
 
 def _other_class_count(network: Network, surplus: float) -> Iterator[str]:
     """The size of the layer before each head, or of a classifier's last, is linear in the number of classes."""
-    ends = [(layer, layer.head.inputs_per_class) for layer in network.layers if layer.head] or [(network.layers[-1], 1)]
-    feeders: list[tuple[Layer, int]] = []
-    for end, per_class in ends:
-        weighted = [layer for layer in network.layers[: end.index + 1] if layer.floats_in_file]
-        feeders += [(layer, per_class) for layer in weighted[-1:]]
+    feeders = [(layer, end.head.inputs_per_class if end.head else 1) for layer, end in network.class_layers]
     floats_per_class = sum(layer.floats_in_file / layer.output.channels * per_class for layer, per_class in feeders)
     more = surplus / floats_per_class if floats_per_class else 0.0
     if more and more.is_integer() and network.classes + more > 0:

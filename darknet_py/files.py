@@ -1,7 +1,7 @@
 """File access that fails with a `DarknetError`, and never leaves half a file."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -40,6 +40,13 @@ def replacing(path: StrPath) -> Iterator[Path]:
             scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+def refuse_overwriting(outputs: Iterable[StrPath], inputs: Iterable[StrPath | None]) -> None:
+    sources = [path for path in inputs if path is not None and os.path.exists(path)]
+    for output in filter(os.path.exists, outputs):
+        if any(os.path.samefile(output, source) for source in sources):
+            raise DarknetError(f"{output} is an input, and would be overwritten; choose another output")
 
 
 def cache_folder() -> Path:

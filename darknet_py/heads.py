@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.graph import Value, apply, concat, constant, ops
+from darknet_py.graph import Array, Value, apply, concat, constant, ops
 from darknet_py.tree import Tree
 
 
@@ -49,11 +49,15 @@ class Head(ABC):
 
     def slots(self, x: Value) -> Value:
         """The head's input as (N, entries, anchors, cells)."""
-        return x.rearrange((len(self.anchors), self.entries, -1), (1, 0, 2))
+        return x.rearrange((len(self.anchors), self.entries, -1), (1, 0, 2)).named("slots")
 
     def place(self, x: Value, image: Value) -> Place:
-        anchors = constant(np.transpose(self.anchors).reshape(1, 2, -1, 1))
+        anchors = constant(np.transpose(self.anchors).reshape(1, 2, -1, 1)).named("anchors")
         return Place(apply(ops.Cells(), x), anchors, apply(ops.Extent(), x), apply(ops.Extent(), image))
+
+    def class_of_inputs(self) -> Array:
+        """For each channel of the head's input, the class that it scores, or -1."""
+        return np.tile(np.r_[[-1] * (self.coords + 1), : self.classes], len(self.anchors))
 
     def objectness(self, slots: Value) -> Value:
         return slots.slice(self.coords, self.coords + 1).sigmoid()
@@ -69,6 +73,8 @@ class Head(ABC):
     def decode(self, slots: Value, place: Place) -> Value:
         """Rows of centre x, centre y, width, height, objectness and probabilities: (N, slots, 5 + classes)."""
         columns = [*self.boxes(slots, place), self.objectness(slots), self.probabilities(slots)]
+        for column, name in zip(columns, ("centre", "size", "objectness", "classes"), strict=True):
+            column.named(name)
         return concat(columns).rearrange((5 + self.classes, -1), (1, 0))
 
 
@@ -169,6 +175,10 @@ class Detection(Head):
     def objectness_bounds_scores(self) -> bool:
         return False
 
+    def class_of_inputs(self) -> Array:
+        cells = self.side**2
+        return np.append(np.tile(np.arange(self.classes), cells), [-1] * (cells * len(self.anchors) * 5))
+
     def slots(self, x: Value) -> Value:
         cells, count = self.side**2, len(self.anchors)
         flat = np.arange(cells * (self.classes + 5 * count))
@@ -179,7 +189,7 @@ class Detection(Head):
             classes.reshape(cells, 1, -1).repeat(count, axis=1),
         ]
         order = np.concatenate(by_cell, axis=2).T.ravel()
-        return apply(ops.Gather(order, len(flat)), x.flatten()).rearrange((self.entries, count, cells))
+        return apply(ops.Gather(order, len(flat)), x.flatten()).rearrange((self.entries, count, cells)).named("slots")
 
     def place(self, x: Value, image: Value) -> Place:
         return super().place(constant(np.zeros((1, 1, self.side, self.side))), image)

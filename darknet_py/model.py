@@ -5,32 +5,38 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from darknet_py import diagnosis, zoo
+from darknet_py.bundle import is_bundle, read_bundle
 from darknet_py.cfg import Cfg, Note, read_cfg, suggestion
 from darknet_py.errors import DarknetError, WeightsError, warn
 from darknet_py.files import StrPath
 from darknet_py.graph import Array
-from darknet_py.network import Dialect, Network
-from darknet_py.sections import Conventions, lower
+from darknet_py.network import Conventions, Dialect, Network
+from darknet_py.sections import lower
 from darknet_py.sections.keys import needs_alexeyab
-from darknet_py.weights import Arrays, Header, WeightsFile
+from darknet_py.weights import Header, WeightsFile, read_arrays
 
 DIALECTS: dict[str, Dialect] = {"alexeyab": "alexeyab", "ab": "alexeyab", "pjreddie": "pjreddie", "pj": "pjreddie"}
 
 
 @dataclass(frozen=True)
 class Model:
-    """`weights_path` is where the arrays came from, if from a file."""
+    """`weights_path` is where the arrays came from, if from a file, and `names` are those that came with them."""
 
     network: Network
     arrays: Mapping[str, Array]
     header: Header
     weights_path: Path | None = None
+    names: tuple[str, ...] | None = None
 
 
 def open_model(
     cfg: StrPath, weights: StrPath | None = None, *, dialect: str | None = None, partial: bool = False, seed: int = 0
 ) -> Model:
-    """Read a cfg, or a known model's name, and check the weights' size. Their values are read and checked on use."""
+    """Read a cfg, a known model's name or a bundle, and check the weights' size. Values are read and checked on use."""
+    if is_bundle(cfg):
+        if weights is not None or dialect is not None:
+            raise DarknetError(f"{cfg} holds its own weights and dialect")
+        return Model(*read_bundle(Path(cfg)))
     cfg, weights = zoo.resolve(cfg, weights)
     parsed = read_cfg(cfg)
     return assemble(parsed, None if weights is None else WeightsFile(weights), dialect, partial, seed)
@@ -61,7 +67,7 @@ def assemble(
         if advice := zoo.mask_advice(network, file.path):
             warn(advice)
     _report(cfg.path, network.notes)
-    return Model(network, Arrays(network, header, file, seed), header, file.path if file else None)
+    return Model(network, read_arrays(network, header, file, seed), header, file.path if file else None)
 
 
 def _fit(cfg: Cfg, conventions: Conventions, file: WeightsFile, partial: bool) -> tuple[Network, Header]:

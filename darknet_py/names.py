@@ -45,15 +45,22 @@ def read_names(path: StrPath) -> list[str]:
     return read_lines(DataFile(path).file("names", "labels") if Path(path).suffix.lower() == ".data" else path)
 
 
+def as_list(names: Names) -> list[str]:
+    return list(map(str, names)) if isinstance(names, Sequence) and not isinstance(names, str) else read_names(names)
+
+
+def known_names(model: Model, names: Names | None = None) -> tuple[str, ...] | None:
+    """As `class_names`, but None in place of numbers."""
+    return None if names is None and _default_source(model) is None else class_names(model, names)
+
+
 def class_names(model: Model, names: Names | None = None) -> tuple[str, ...]:
     """One name for each class: the given ones, those beside the model, a known model's, or else the numbers."""
     classes = model.network.classes
     source = _default_source(model) if names is None else names
     if source is None:
         return tuple(map(str, range(classes)))
-    found = (
-        list(map(str, source)) if isinstance(source, Sequence) and not isinstance(source, str) else read_names(source)
-    )
+    found = as_list(source)
     # Darknet's ImageNet classifiers share one long list, and use as much of it as they need.
     if len(found) < classes or (len(found) > classes and model.network.heads):
         where = source if isinstance(source, str | Path) else "names"
@@ -61,7 +68,9 @@ def class_names(model: Model, names: Names | None = None) -> tuple[str, ...]:
     return tuple(found[:classes])
 
 
-def _default_source(model: Model) -> Path | None:
+def _default_source(model: Model) -> Names | None:
+    if model.names:
+        return model.names
     for path in filter(None, (model.network.cfg.path, model.weights_path)):
         if path.with_suffix(".names").is_file():
             return path.with_suffix(".names")

@@ -9,11 +9,22 @@ from typing import Literal
 from darknet_py import limits
 from darknet_py.cfg import Cfg, Note
 from darknet_py.errors import ShapeError
-from darknet_py.graph import Shape, Value, ops, placeholder
+from darknet_py.graph import Shape, Value, ops
 from darknet_py.heads import Head
+from darknet_py.resize import Rule
 from darknet_py.tree import Tree
 
 Dialect = Literal["alexeyab", "pjreddie"]
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What a cfg leaves open, and the weights file or the user decides."""
+
+    dialect: Dialect
+    batchnorm_has_bias: bool
+    transposed_matrices: bool = False
+    written_by_alexeyab: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +59,15 @@ class Network:
     """Values carry their shapes at the cfg's size, but the ops hold for any size that `shapes` accepts."""
 
     cfg: Cfg
-    dialect: Dialect
+    conventions: Conventions
     input: Value
     layers: tuple[Layer, ...]
     letterbox: bool
     notes: tuple[Note, ...]
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.conventions.dialect
 
     @property
     def size(self) -> tuple[int, int]:
@@ -81,8 +96,21 @@ class Network:
         return [layer.head_input for layer in self.layers if layer.head_input] or [self.layers[-1].output]
 
     @property
+    def class_layers(self) -> list[tuple[Layer, Layer]]:
+        """The layers whose size depends on the number of classes, each with the head or last layer that it feeds."""
+        ends = [layer for layer in self.layers if layer.head] or [self.layers[-1]]
+        before = [[layer for layer in self.layers[: end.index + 1] if layer.stored] for end in ends]
+        return [(weighted[-1], end) for weighted, end in zip(before, ends, strict=True) if weighted]
+
+    @property
     def states(self) -> list[tuple[Value, Value]]:
         return [state for layer in self.layers for state in layer.states]
+
+    def resize_rule(self, letterbox: bool | None = None) -> Rule:
+        """How a picture is fitted to the input. `letterbox` overrides the cfg."""
+        if not self.heads:
+            return "crop"
+        return "letterbox" if (self.letterbox if letterbox is None else letterbox) else "stretch"
 
     def shapes(self, size: Sequence[int]) -> dict[Value, Shape]:
         """Every value's shape for an input of (width, height). Raises `ShapeError` if a layer cannot take it."""
@@ -98,10 +126,6 @@ class Network:
             except ShapeError as error:
                 raise ShapeError(f"{problem}: in {layer}, {error}. {self._size_hint()}") from None
         return shapes
-
-    def input_at(self, size: Sequence[int]) -> Value:
-        """A stand-in for `input` at another (width, height), for `rewrite`."""
-        return placeholder(self.shapes(size)[self.input])
 
     def _size_hint(self) -> str:
         width, height = self.size

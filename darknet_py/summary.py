@@ -1,27 +1,29 @@
 """The facts about a network that `info` shows."""
 
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-from darknet_py.graph import Value, ops
+from darknet_py.graph import Shape, Value, ops
 from darknet_py.network import Layer, Network
 from darknet_py.weights import Header
 
 
-def flops(value: Value) -> int:
+def flops(value: Value, shapes: Mapping[Value, Shape]) -> int:
     """Multiplications and additions, counted as Darknet counts them: only in layers with weights."""
     match value.op:
         case ops.Conv() | ops.Linear():
-            return 2 * prod(value.shape) * prod(value.inputs[1].shape[1:])
+            return 2 * prod(shapes[value]) * prod(value.inputs[1].shape[1:])
         case ops.Deconv():
-            return 2 * prod(value.inputs[0].shape[2:]) * prod(value.inputs[1].shape)
+            return 2 * prod(shapes[value.inputs[0]][2:]) * prod(value.inputs[1].shape)
         case ops.Local():
             return 2 * prod(value.inputs[1].shape)
     return 0
 
 
 def summarise(network: Network, header: Header) -> dict[str, Any]:
-    layers = [_layer(layer) for layer in network.layers]
+    shapes = network.shapes(network.size)
+    layers = [_layer(layer, shapes) for layer in network.layers]
     width, height = network.size
     return {
         "cfg": str(network.cfg.path),
@@ -29,7 +31,7 @@ def summarise(network: Network, header: Header) -> dict[str, Any]:
         "width": width,
         "height": height,
         "channels": network.input.channels,
-        "resize": "crop" if not network.heads else "letterbox" if network.letterbox else "stretch",
+        "resize": network.resize_rule(),
         "classes": network.classes,
         "parameters": sum(layer["parameters"] for layer in layers),
         "gflops": sum(layer["gflops"] for layer in layers),
@@ -38,7 +40,7 @@ def summarise(network: Network, header: Header) -> dict[str, Any]:
     }
 
 
-def _layer(layer: Layer) -> dict[str, Any]:
+def _layer(layer: Layer, shapes: Mapping[Value, Shape]) -> dict[str, Any]:
     return {
         "index": layer.index,
         "kind": layer.kind,
@@ -46,7 +48,7 @@ def _layer(layer: Layer) -> dict[str, Any]:
         "details": _details(layer),
         "shape": list(layer.output.shape[1:]),
         "parameters": sum(prod(array.dims) for array in layer.stored if ".running_" not in array.key),
-        "gflops": sum(map(flops, layer.values)) / 1e9,
+        "gflops": sum(flops(value, shapes) for value in layer.values) / 1e9,
     }
 
 

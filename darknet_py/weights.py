@@ -4,7 +4,7 @@ import os
 import struct
 import weakref
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from math import prod, sqrt
@@ -104,53 +104,59 @@ class WeightsFile:
             )
 
 
-class Arrays(Mapping[str, Array]):
-    """A network's stored arrays by key. Each look-up makes a new array, so no caller holds more than it needs.
+class LazyArrays(Mapping[str, Array]):
+    """A network's stored arrays by key. Each look-up makes a new array, so no caller holds more than it needs."""
 
-    Those that `file` does not reach are freshly initialised from `seed`.
-    """
-
-    def __init__(self, network: Network, header: Header, file: WeightsFile | None = None, seed: int = 0) -> None:
-        starts = accumulate((4 * stored.floats_in_file for stored in network.stored), initial=len(bytes(header)))
-        self._places = {stored.key: (stored, start) for stored, start in zip(network.stored, starts, strict=False)}
-        self._file = file
-        self._seed = seed
+    def __init__(self, network: Network, make: Callable[[ops.Stored], Array]) -> None:
+        self._stored = {stored.key: stored for stored in network.stored}
+        self._make = make
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
+        return iter(self._stored)
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._stored)
 
     def __getitem__(self, key: str) -> Array:
-        stored, start = self._places[key]
-        if self._file is None or start >= self._file.size or not stored.rows:
-            return self._fresh(stored)
-        values = self._file.read(start, stored.floats_in_file)
-        _check_values(values, key, self._file.path)
+        return self._make(self._stored[key])
+
+
+def read_arrays(network: Network, header: Header, file: WeightsFile | None, seed: int) -> LazyArrays:
+    """Those that `file` does not reach are freshly initialised from `seed`."""
+    ends = accumulate((4 * stored.floats_in_file for stored in network.stored), initial=len(bytes(header)))
+    starts = dict(zip(network.stored, ends, strict=False))
+
+    def read(stored: ops.Stored) -> Array:
+        if file is None or starts[stored] >= file.size or not stored.rows:
+            return fresh_array(stored, seed)
+        values = checked(file.read(starts[stored], stored.floats_in_file), stored, file.path)
         if stored.transposed:
             values = np.ascontiguousarray(values.reshape(-1, stored.rows).T)
         values = values.reshape(stored.rows, *stored.dims[1:])
         if stored.rows < stored.dims[0]:
-            return np.concatenate([values, self._fresh(stored)[stored.rows :]])
+            return np.concatenate([values, fresh_array(stored, seed)[stored.rows :]])
         return values
 
-    def _fresh(self, stored: ops.Stored) -> Array:
-        if stored.fill is not None:
-            return np.full(stored.dims, stored.fill, np.float32)
-        generator = np.random.default_rng([self._seed, zlib.crc32(stored.key.encode())])
-        bound = sqrt(2 / prod(stored.dims[1:][-3:]))
-        return generator.random(stored.dims, np.float32) * np.float32(2 * bound) - np.float32(bound)
+    return LazyArrays(network, read)
 
 
-def _check_values(values: Array, key: str, path: Path) -> None:
-    layer, _, name = key.partition(".")
+def fresh_array(stored: ops.Stored, seed: int) -> Array:
+    if stored.fill is not None:
+        return np.full(stored.dims, stored.fill, np.float32)
+    generator = np.random.default_rng([seed, zlib.crc32(stored.key.encode())])
+    bound = sqrt(2 / prod(stored.dims[1:][-3:]))
+    return generator.random(stored.dims, np.float32) * np.float32(2 * bound) - np.float32(bound)
+
+
+def checked(values: Array, stored: ops.Stored, path: Path) -> Array:
+    layer, _, name = stored.key.partition(".")
     if not np.isfinite(values).all():
         raise WeightsError(
             f"{path}: NaN or infinite values in layer {layer} ({name}); training diverged or the file is damaged"
         )
     if name.endswith("running_var") and values.min() <= -ops.BATCH_NORM_EPSILON:
         raise WeightsError(f"{path}: negative variances in layer {layer}, which give NaN; is this the right cfg?")
+    return values
 
 
 def write_weights(path: StrPath, header: Header, stored: Sequence[ops.Stored], arrays: Mapping[str, Array]) -> None:

@@ -81,7 +81,7 @@ def identify(network: Network, weights: Path) -> Official | None:
         return None
     for official in catalogue().values():
         # Our cfg with the official file's name and size is proof enough, and spares hashing it at every start.
-        if official.looks_like(weights) and network.cfg.text == official.cfg_path.read_text(encoding="utf-8"):
+        if official.looks_like(weights) and network.cfg.text.split() == official.cfg_path.read_text("utf-8").split():
             return official
         if official.is_content_of(weights):
             return official

@@ -1,5 +1,7 @@
 """The `darknet-py` command: arguments and printing. Each command imports what it needs when it runs."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -13,6 +15,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # The last collection would take a tenth of a short run.
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
         with warnings.catch_warnings():

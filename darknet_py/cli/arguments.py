@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from darknet_py import __version__
 
+Group = argparse._ActionsContainer
+
 _MODEL = "CFG WEIGHTS, or a known model's NAME such as yolov4-tiny"
 
 
@@ -22,8 +24,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         return sub
 
     detect = command("detect", "find objects in pictures", "CFG WEIGHTS SOURCE...", f"{_MODEL}; then pictures")
-    detect.add_argument("--threshold", type=float, default=0.25, metavar="T", help="lowest score (default: 0.25)")
-    detect.add_argument("--nms", type=float, default=0.45, metavar="T", help="most overlap in a class (default: 0.45)")
+    _add_thresholds(detect)
     _add_letterbox(detect)
     _add_runtime(detect)
     detect.add_argument("--json", action="store_true", help="print one JSON object a line, and nothing else")
@@ -39,6 +40,35 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_dialect(info)
     info.add_argument("--json", action="store_true", help="print one JSON object")
 
+    export = command("export", "port a model, and check the result", "CFG WEIGHTS", _MODEL)
+    export.add_argument("--output", required=True, metavar="F", help="a .onnx, .safetensors, .py or .cfg file")
+    _add_names(export)
+    _add_dialect(export)
+    onnx = export.add_argument_group("ONNX")
+    onnx.add_argument("--size", type=_size, metavar="WxH", help="fix the input size (default: free)")
+    onnx.add_argument("--batch", type=int, metavar="N", help="fix the batch size (default: free)")
+    onnx.add_argument("--raw", action="store_true", help="give the heads' inputs, undecoded")
+    onnx.add_argument("--end-to-end", action="store_true", help="take a uint8 picture, and give detections after NMS")
+    _add_thresholds(onnx)
+    _add_letterbox(onnx)
+    onnx.add_argument("--precision", default="fp32", choices=("fp32", "fp16", "int8"))
+    onnx.add_argument("--calibration", metavar="DIR", help="for int8: a folder of typical pictures")
+
+    partial = command("partial", "keep the first N layers' weights", "CFG WEIGHTS OUTPUT N", "as in Darknet")
+    _add_dialect(partial)
+
+    reclass = command("reclass", "give a model another list of classes", "CFG WEIGHTS", _MODEL)
+    reclass.add_argument("--classes", required=True, metavar="F", help="the new names, one a line")
+    reclass.add_argument("--output", required=True, metavar="F", help="the new .cfg; .weights and .names go beside it")
+    _add_names(reclass)
+    _add_dialect(reclass)
+
+    bench = command("bench", "time a model beside other runtimes, and by layer", "CFG [WEIGHTS]", "or a known NAME")
+    bench.add_argument("--size", type=_size, metavar="WxH", help="the network's input size (default: the cfg's)")
+    bench.add_argument("--threads", type=int, metavar="N", help="for every runtime (default: every allowed core)")
+    bench.add_argument("--rounds", type=int, default=7, metavar="N", help="turns for each runtime (default: 7)")
+    _add_dialect(bench)
+
     download = command("download", "fetch a known model's official weights", "NAME...", "such as yolov4-tiny")
     download.add_argument("--output", metavar="DIR", help="where to save (default: the cache, where NAME finds them)")
 
@@ -47,18 +77,27 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
-def _add_dialect(parser: argparse.ArgumentParser) -> None:
+def _add_thresholds(parser: Group) -> None:
+    parser.add_argument("--threshold", type=float, default=0.25, metavar="T", help="lowest score (default: 0.25)")
+    parser.add_argument("--nms", type=float, default=0.45, metavar="T", help="most overlap in a class (default: 0.45)")
+
+
+def _add_names(parser: Group) -> None:
+    parser.add_argument("--names", metavar="F", help="a .data file, or a text file with a class name a line")
+
+
+def _add_dialect(parser: Group) -> None:
     parser.add_argument("--dialect", metavar="D", help="alexeyab or pjreddie (default: the fork that wrote the files)")
 
 
-def _add_letterbox(parser: argparse.ArgumentParser) -> None:
+def _add_letterbox(parser: Group) -> None:
     parser.add_argument(
         "--letterbox", action=argparse.BooleanOptionalAction, help="keep the aspect ratio (default: as the cfg says)"
     )
 
 
-def _add_runtime(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--names", metavar="F", help="a .data file, or a text file with a class name a line")
+def _add_runtime(parser: Group) -> None:
+    _add_names(parser)
     parser.add_argument("--size", type=_size, metavar="WxH", help="the network's input size (default: the cfg's)")
     _add_dialect(parser)
     parser.add_argument("--engine", default="auto", metavar="E", help="auto, tuned, onnx, quick or torch")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from darknet_py import zoo
+from darknet_py.bundle import is_bundle
 from darknet_py.cfg import read_cfg, suggestion
 from darknet_py.engines import engine_for_job
 from darknet_py.errors import DarknetError
@@ -16,6 +17,8 @@ from darknet_py.model import Model, assemble, open_model
 def split_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None, Sequence[str]]:
     """The cfg or name, the weights if they are given, and the remaining operands."""
     cfg, *rest = operands
+    if is_bundle(cfg):
+        return cfg, None, rest
     if zoo.packaged_cfg(cfg):
         if not (rest and (rest[0].endswith((".weights", ".backup")) or ".conv." in rest[0])):
             return cfg, None, rest
@@ -41,6 +44,13 @@ def model_and_sources(args: Namespace) -> tuple[Model, Sequence[str]]:
     if not sources:
         raise DarknetError(f"expected CFG WEIGHTS SOURCE... or NAME SOURCE..., not just {' '.join(args.operands)}")
     return trained_model(cfg, weights, args.dialect), sources
+
+
+def model_alone(args: Namespace) -> Model:
+    cfg, weights, rest = split_model(args.operands)
+    if rest:
+        raise DarknetError(f"expected CFG WEIGHTS or NAME, not {' '.join(args.operands)}")
+    return trained_model(cfg, weights, args.dialect)
 
 
 def at_most_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None]:

@@ -1,1 +1,5 @@
-"""Writing a model for other runtimes."""
+"""Writing a model for other runtimes. `checked.export` is the way in."""
+
+from darknet_py.export.options import Options, Report
+
+__all__ = ["Options", "Report"]

@@ -33,6 +33,7 @@ class OnnxGraph:
         self.outputs: list[proto.ValueInfoProto] = []
         self.names: dict[Value, str] = {}
         self.scope = "graph"
+        self.float_type: type = np.float32
         self._counts = Counter[str]()
 
     def add_input(self, value: Value, name: str, dims: Sequence[int | str] | None = None) -> None:
@@ -55,9 +56,9 @@ class OnnxGraph:
         self.nodes.append(make_node(kind, inputs, [name], **attributes))
         return name
 
-    def constant(self, values: ArrayLike, dtype: type = np.float32) -> str:
+    def constant(self, values: ArrayLike, dtype: type | None = None) -> str:
         name = self._fresh_name("constant")
-        self.arrays[name] = np.asarray(values, dtype, order="C")
+        self.arrays[name] = np.asarray(values, dtype or self.float_type, order="C")
         return name
 
     def ints(self, *values: int) -> str:
@@ -109,7 +110,7 @@ class OnnxGraph:
             case ops.Activation():
                 return self._activation(op, x)
             case ops.Math("step"):
-                return node("Cast", node("Greater", x, self.constant(0)), to=element_type(np.float32))
+                return node("Cast", node("Greater", x, self.constant(0)), to=element_type(self.float_type))
             case ops.Math():
                 return node(_MATH.get(op.function, op.function.title()), *inputs)
             case ops.Residual():
@@ -131,7 +132,7 @@ class OnnxGraph:
                 return node(kind, x, kernel_shape=[op.size] * 2, strides=op.stride, pads=self._trim(value, op, pads))
             case ops.Upsample():
                 rule = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-                return node("Resize", x, "", self.constant([1, 1, op.stride, op.stride]), **rule)
+                return node("Resize", x, "", self.constant([1, 1, op.stride, op.stride], np.float32), **rule)
             case ops.Resample():
                 return self._resample(*inputs)
             case ops.Crop():

@@ -39,6 +39,11 @@ class Value:
         assert isinstance(self.op, ops.Constant)
         return self.op.array
 
+    def named(self, name: str) -> Value:
+        """What generated code calls this value."""
+        self.name = self.name or name
+        return self
+
     def __add__(self, other: Value | float) -> Value:
         return _math("add", self, other)
 

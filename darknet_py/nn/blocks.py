@@ -30,10 +30,15 @@ class Block(nn.Module):
         self.title = title
         self.arity = arity
         self.steps: list[Step] = []
+        self.names: dict[int, str] = {}
         self.result = 0
 
     def _get_name(self) -> str:
         return self.title
+
+    def chain(self) -> list[Step]:
+        """The steps that would pass one input through each child in turn."""
+        return [Step(name, (index,)) for index, (name, _) in enumerate(self.named_children())]
 
     def forward(self, *inputs: Tensor) -> Tensor:
         results: list[Tensor] = list(inputs)
@@ -67,8 +72,7 @@ def build_layer(
     for state, value in layer.states:
         builder.call(f"{state.name}.remember", value)
     block = builder.finish(layer.output)
-    chain = [Step(name, (index,)) for index, (name, _) in enumerate(block.named_children())]
-    if chain and block.steps == chain and block.result == len(chain):
+    if block.steps and block.steps == block.chain() and block.result == len(block.steps):
         return nn.Sequential(OrderedDict(block.named_children())), inputs
     return block, inputs
 
@@ -99,6 +103,7 @@ class _BlockBuilder:
                 self._child(value.name, function) if isinstance(function, nn.Module) else function, *value.inputs
             )
         self.slots[value] = slot
+        self.block.names[slot] = value.name
 
     def call(self, target: str | Function, *arguments: Value) -> int:
         return self._append(Step(target, tuple(map(self._argument, arguments))))
@@ -120,7 +125,7 @@ class _BlockBuilder:
                 if "." not in name:
                     self.block.register_parameter(name, self._parameter(value.op))
             else:
-                name = f"constant{len(list(self.block.buffers(recurse=False)))}"
+                name = value.name or f"constant{len(list(self.block.buffers(recurse=False)))}"
                 self.block.register_buffer(name, torch.from_numpy(value.array.copy()), persistent=False)
             self.slots[value] = self._append(Step(name, None))
         return self.slots[value]

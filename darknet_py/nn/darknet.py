@@ -1,18 +1,21 @@
 """`Darknet`, the model that `dn.load` returns."""
 
-from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import type_before_parametrizations
 
 from darknet_py.errors import DarknetError, ShapeError
+from darknet_py.export import Options, Report
 from darknet_py.files import StrPath
-from darknet_py.graph import Array, Value
+from darknet_py.graph import Array, Value, ops
 from darknet_py.model import Model, open_model
+from darknet_py.names import Names
 from darknet_py.nn.blocks import attribute, build_layer
 from darknet_py.nn.functional import Memory
-from darknet_py.weights import write_weights
+from darknet_py.surgery import with_classes
+from darknet_py.weights import LazyArrays, write_weights
 
 IMAGE = -1
 
@@ -23,6 +26,7 @@ class Darknet(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.network, self.header, self.weights_path = model.network, model.header, model.weights_path
+        self.names = model.names
         self.module_list = nn.ModuleList()
         # For each layer, the layers whose outputs it is called with. A route may hand on another's output.
         self.sources: list[list[int]] = []
@@ -74,6 +78,16 @@ class Darknet(nn.Module):
         """Write a .weights file that Darknet reads with the same cfg."""
         write_weights(path, self.header, self.network.stored, self.snapshot().arrays)
 
+    def export(self, path: StrPath, **options: Any) -> Report:
+        """Write a .onnx, .safetensors, .py or .cfg file, and check it. `export.Options` lists the options."""
+        from darknet_py.export.checked import export
+
+        return export(self.snapshot(), path, Options(**options))
+
+    def with_classes(self, names: Names) -> "Darknet":
+        """A copy that predicts `names`, a list or a file. Classes that this model knows by name keep their weights."""
+        return Darknet(with_classes(self.snapshot(), names))
+
     def snapshot(self, check: bool = True) -> Model:
         """The network with the modules' arrays, each copied as it is looked up.
 
@@ -90,7 +104,11 @@ class Darknet(nn.Module):
                         f"{layer} was replaced or resized, so {self.network.cfg.path} no longer describes the model; "
                         'Detector(model, engine="torch") still runs it'
                     )
-        return Model(self.network, _Snapshot(self), self.header, self.weights_path)
+        return Model(self.network, LazyArrays(self.network, self._copy_of), self.header, self.weights_path, self.names)
+
+    def _copy_of(self, stored: ops.Stored) -> Array:
+        tensor: Tensor = attribute(self.module_list, stored.key)
+        return tensor.detach().to("cpu", torch.float32, copy=True, memory_format=torch.contiguous_format).numpy()
 
     def _run(self, x: Tensor, raw: bool, keep_all: bool) -> dict[int, Tensor]:
         if not torch.compiler.is_compiling():
@@ -114,22 +132,6 @@ class Darknet(nn.Module):
         if size != self._checked_size:
             self.network.shapes(size)
             self._checked_size = size
-
-
-class _Snapshot(Mapping[str, Array]):
-    def __init__(self, module: Darknet) -> None:
-        self._modules = module.module_list
-        self._keys = [stored.key for stored in module.network.stored]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._keys)
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-    def __getitem__(self, key: str) -> Array:
-        tensor: Tensor = attribute(self._modules, key)
-        return tensor.detach().to("cpu", torch.float32, copy=True, memory_format=torch.contiguous_format).numpy()
 
 
 def _outline(module: nn.Module) -> tuple[object, ...]:

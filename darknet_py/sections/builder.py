@@ -1,26 +1,17 @@
 """What a section's definition works with: its options, the layers before it, and the weights file."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from darknet_py import limits
 from darknet_py.cfg import Cfg, Note, Options, suggestion
+from darknet_py.files import read_lines
 from darknet_py.graph import Shape, Value, apply, ops
 from darknet_py.heads import Head, Yolo
-from darknet_py.network import Dialect, Layer, check_size
+from darknet_py.network import Conventions, Layer, check_size
 from darknet_py.sections.activations import ACTIVATIONS, FOREIGN_NAMES
 from darknet_py.tree import Tree
-
-
-@dataclass(frozen=True)
-class Conventions:
-    """What a cfg leaves open, and the weights file or the user decides."""
-
-    dialect: Dialect
-    batchnorm_has_bias: bool
-    transposed_matrices: bool = False
-    written_by_alexeyab: bool = False
 
 
 class Builder(Options):
@@ -33,6 +24,7 @@ class Builder(Options):
         super().__init__(cfg.path, cfg.sections[self.index + 1], notes)
         self.later = cfg.sections[self.index + 2 :]
         self.image = image
+        self._attachments = cfg.attachments
         self.earlier = earlier
         self.conventions = conventions
         self.stored: list[ops.Stored] = []
@@ -100,14 +92,17 @@ class Builder(Options):
             raise self.error("must keep the width and height of its state; use stride=1 and pad=1 with an odd size")
         self.states.append((state, value))
 
-    def file(self, key: str) -> Path:
-        """The file that `key` names, beside the cfg, in the folder above or in the working directory."""
+    def lines(self, key: str) -> list[str]:
+        """Those of the file that `key` names, beside the cfg, in the folder above or in the working directory."""
         name = self.text(key).replace("\\", "/")
-        beside = self.path.absolute().parent
-        for candidate in (beside / name, beside.parent / name, Path(name), beside / Path(name).name):
-            if candidate.is_file():
-                return candidate
-        raise self.error(f"{key}={name} is not beside the cfg, in its parent or in the working directory", key)
+        if name not in self._attachments:
+            beside = self.path.absolute().parent
+            candidates = beside / name, beside.parent / name, Path(name), beside / Path(name).name
+            path = next(filter(os.path.isfile, candidates), None)
+            if path is None:
+                raise self.error(f"{key}={name} is not beside the cfg, in its parent or in the working directory", key)
+            self._attachments[name] = "".join(f"{line}\n" for line in read_lines(path))
+        return self._attachments[name].split("\n")[:-1]
 
     def _output(self, layer: Layer) -> Value:
         if layer.head_input is None:

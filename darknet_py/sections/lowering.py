@@ -6,9 +6,9 @@ from darknet_py import limits
 from darknet_py.cfg import Cfg, Options, suggestion
 from darknet_py.errors import ShapeError
 from darknet_py.graph import Value, placeholder, walk
-from darknet_py.network import Layer, Network, check_size
+from darknet_py.network import Conventions, Layer, Network, check_size
 from darknet_py.sections import keys
-from darknet_py.sections.builder import Builder, Conventions
+from darknet_py.sections.builder import Builder
 from darknet_py.sections.registry import KINDS
 
 
@@ -37,7 +37,7 @@ def lower(cfg: Cfg, conventions: Conventions) -> Network:
         ):
             if total > limit:
                 raise builder.error(f"takes the network past the limit of {limit:,} {what}")
-    return Network(cfg, conventions.dialect, image, tuple(layers), letterbox, tuple(notes))
+    return Network(cfg, conventions, image, tuple(layers), letterbox, tuple(notes))
 
 
 def _read_net(net: Options) -> tuple[Value, bool]:

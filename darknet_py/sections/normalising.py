@@ -4,7 +4,6 @@ from functools import reduce
 from operator import add
 
 from darknet_py import limits
-from darknet_py.files import read_lines
 from darknet_py.graph import Value, apply, concat, ops
 from darknet_py.sections.builder import Builder
 from darknet_py.sections.convolution import store_statistics
@@ -68,8 +67,8 @@ def softmax(layer: Builder) -> Value:
 
 
 def read_tree(layer: Builder, classes: int) -> Tree:
-    path, parents = layer.file("tree"), list[int]()
-    for number, line in enumerate(read_lines(path), start=1):
+    path, parents = layer.text("tree"), list[int]()
+    for number, line in enumerate(layer.lines("tree"), start=1):
         parent = "".join(line.split()[1:2])
         if not (parent == "-1" or (parent.isdecimal() and len(parent) < 10 and int(parent) < len(parents))):
             raise layer.error(f"{path}:{number} must be a name and the index of an earlier line, or -1", "tree")

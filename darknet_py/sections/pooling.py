@@ -1,6 +1,7 @@
 """Sections that summarise a window, or change a map's size."""
 
 from dataclasses import replace
+from math import inf
 from typing import Literal
 
 from darknet_py import limits
@@ -61,6 +62,6 @@ def _window(layer: Builder, function: Literal["max", "mean"]) -> ops.Pool:
 
 def _max_over_channels(x: Value, out_channels: int) -> Value:
     if missing := -x.channels % out_channels:
-        x = apply(ops.Pad(channels=(0, missing), value=-3.4e38), x)
+        x = apply(ops.Pad(channels=(0, missing), value=-inf), x)
     stacked = x.rearrange((x.channels // out_channels, HEIGHT * out_channels, WIDTH))
     return stacked.max(1).rearrange((out_channels, HEIGHT // out_channels, WIDTH))

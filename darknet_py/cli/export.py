@@ -1,0 +1,18 @@
+from argparse import Namespace
+from dataclasses import fields
+
+from darknet_py.cli.operands import model_alone
+from darknet_py.export import Options, Report
+from darknet_py.export.checked import export
+
+
+def run(args: Namespace) -> int:
+    options = Options(**{field.name: getattr(args, field.name) for field in fields(Options)})
+    show(export(model_alone(args), args.output, options))
+    return 0
+
+
+def show(report: Report) -> None:
+    for path in report.files:
+        print(f"wrote {path} ({path.stat().st_size:,} bytes)")
+    print(f"largest difference from the ModuleList: {report.difference:.1e}")

@@ -1,0 +1,70 @@
+"""int8, through ONNX Runtime's quantiser."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
+
+from darknet_py.errors import DarknetError
+from darknet_py.export.onnx_model import title
+from darknet_py.export.options import Options
+from darknet_py.graph import Array
+from darknet_py.images import read_pixels
+from darknet_py.network import Network
+from darknet_py.resize import Fit, resize
+from darknet_py.sources import pictures_in
+
+_MOST_PICTURES = 200
+_QUANTISED = ["Conv", "Gemm", "LeakyRelu", "Relu", "Clip", "Add", "MaxPool", "Concat", "Resize", "Slice"]
+
+
+class _Reader:
+    """The quantiser's `CalibrationDataReader`."""
+
+    def __init__(self, feeds: Iterator[dict[str, Array]]) -> None:
+        self._feeds = feeds
+
+    def get_next(self) -> dict[str, Array] | None:
+        return next(self._feeds, None)
+
+
+def quantise(model: onnx.ModelProto, network: Network, options: Options) -> onnx.ModelProto:
+    """The heads, and the layers that feed them, stay in float: boxes need more than 256 steps."""
+    if options.calibration is None or not Path(options.calibration).is_dir():
+        raise DarknetError("int8 needs calibration, a folder of pictures like those that the model will see")
+    if network.states:
+        raise DarknetError("int8 cannot be calibrated for a recurrent network")
+    paths = pictures_in(Path(options.calibration))
+    if not paths:
+        raise DarknetError(f"{options.calibration} has no pictures to calibrate on")
+    ends = [network.layers[index] for layer, end in network.class_layers for index in range(layer.index, end.index + 1)]
+    in_float = tuple(f"{name}/" for name in ("boxes", *map(title, ends)))
+    chosen = paths[:: -(-len(paths) // _MOST_PICTURES)]
+    logging.disable(logging.WARNING)  # It advises pre-processing, which a frozen graph has had.
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            quantize_static(
+                model,
+                Path(folder, "int8.onnx"),
+                _Reader({"input": _input(path, network, options)} for path in chosen),
+                QuantFormat.QDQ,
+                op_types_to_quantize=_QUANTISED,
+                nodes_to_exclude=[node.name for node in model.graph.node if node.name.startswith(in_float)],
+                per_channel=True,
+                activation_type=QuantType.QUInt8,
+                weight_type=QuantType.QInt8,
+            )
+            return onnx.load(Path(folder, "int8.onnx"))
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _input(path: Path, network: Network, options: Options) -> Array:
+    pixels, size = read_pixels(path, network.input.channels), options.size or network.size
+    x = np.empty((network.input.channels, size[1], size[0]), np.float32)
+    resize(pixels, Fit.of((pixels.shape[1], pixels.shape[0]), size, network.resize_rule(options.letterbox)), x)
+    return np.repeat(x[None], options.batch or 1, axis=0)
