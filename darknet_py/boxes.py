@@ -17,9 +17,17 @@ def corners(centred: Array) -> Array:
 
 def iou(a: Array, b: Array) -> Array:
     """Intersection over union, broadcast over the leading axes; 0 for boxes without area."""
-    inner = np.maximum(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0)
-    intersection = inner[..., 0] * inner[..., 1]
-    return _ratio(intersection, area(a) + area(b) - intersection)
+    shared = intersection(a, b)
+    return _ratio(shared, area(a) + area(b) - shared)
+
+
+def intersection(a: Array, b: Array) -> Array:
+    width, height = (
+        np.maximum(np.minimum(a[..., axis + 2], b[..., axis + 2]) - np.maximum(a[..., axis], b[..., axis]), 0)
+        for axis in (0, 1)
+    )
+    shared: Array = width * height
+    return shared
 
 
 def area(boxes: Array) -> Array:

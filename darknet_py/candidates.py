@@ -21,6 +21,7 @@ class Candidates(NamedTuple):
     boxes: Array
     scores: Array
     class_id: Array
+    objectness: Array
 
 
 class CandidateFinder:
@@ -45,7 +46,9 @@ def _find(head: Head, place: Place, x: Array, threshold: float) -> Candidates:
         raise DarknetError("the network's output is NaN: its weights overflow, or do not belong to this cfg")
     anchor, cell = np.nonzero(objectness > (threshold if head.objectness_bounds_scores else -np.inf))
     if not len(cell):
-        return Candidates(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int64))
+        return Candidates(
+            np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int64), np.empty(0, np.float32)
+        )
 
     objectness = objectness[anchor, cell]
     chosen = constant(slots.array[:, :, None, anchor, cell])
@@ -60,4 +63,4 @@ def _find(head: Head, place: Place, x: Array, threshold: float) -> Candidates:
         cell=constant(place.cell.array[..., cell]), anchor=constant(place.anchor.array[:, :, None, anchor, 0])
     )
     boxes = np.concatenate([part.array[0, :, 0] for part in head.boxes(chosen, place)]).T
-    return Candidates(np.minimum(boxes[slot], _LARGEST_BOX), scores, class_id)
+    return Candidates(np.minimum(boxes[slot], _LARGEST_BOX), scores, class_id, objectness[slot])

@@ -14,7 +14,7 @@ from darknet_py.images import Source
 from darknet_py.model import Model
 from darknet_py.names import Names
 from darknet_py.network import Network
-from darknet_py.predictor import Inference, Predictor
+from darknet_py.predictor import Inference, Predictor, name_of
 from darknet_py.resize import Size
 from darknet_py.results import Classes
 
@@ -38,9 +38,7 @@ class Classifier(Predictor):
         precision: str = "fp32",
         threads: int | None = None,
     ) -> None:
-        super().__init__(cfg, weights, names, size, dialect, Settings(engine, device, precision, threads))
-        self.rule = self.network.resize_rule()
-        self._tree = next((layer.tree for layer in reversed(self.network.layers) if layer.tree), None)
+        super().__init__(cfg, weights, names, size, None, dialect, Settings(engine, device, precision, threads))
 
     @overload
     def __call__(self, source: Source, top: int = ...) -> Classes: ...
@@ -53,17 +51,18 @@ class Classifier(Predictor):
         if top < 1:
             raise DarknetError(f"top must be 1 or more, not {top}")
         if isinstance(source, list | tuple):
-            return [self._rank(inference, top) for inference in self._infer(source)]
+            return self._in_batches(source, lambda each, _, inference: self._rank(inference, top, name_of(each)))
         return self([source], top)[0]
 
     def _check_purpose(self, network: Network) -> None:
         if network.heads:
             raise DarknetError(f"{network.cfg.path} is a detector; use `detect` or dn.Detector")
 
-    def _rank(self, inference: Inference, top: int) -> Classes:
+    def _rank(self, inference: Inference, top: int, source: str | None) -> Classes:
+        tree = next((layer.tree for layer in reversed(self.network.layers) if layer.tree), None)
         output = constant(inference.raw[0])
-        scores = (self._tree.absolute(output) if self._tree else output).array.ravel()
+        scores = (tree.absolute(output) if tree else output).array.ravel()
         if len(scores) != len(self.names) or np.isnan(scores).any():
             raise DarknetError(f"{self.network.cfg.path} did not give one number for each of {len(self.names)} classes")
         best = np.argsort(-scores, kind="stable")[:top]
-        return Classes(best, scores[best], self.names, inference.source)
+        return Classes(best, scores[best], self.names, source)

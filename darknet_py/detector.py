@@ -2,25 +2,45 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, overload
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, overload
 
 import numpy as np
+from PIL import Image
 
+from darknet_py import tiling
 from darknet_py.boxes import corners, suppress
 from darknet_py.candidates import CandidateFinder
 from darknet_py.engines import Settings
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, ImageError, warn
 from darknet_py.files import StrPath
-from darknet_py.images import Source
+from darknet_py.graph import Array
+from darknet_py.images import Source, read_pixels
 from darknet_py.model import Model
-from darknet_py.names import Names
+from darknet_py.names import Names, class_ids
 from darknet_py.network import Network
-from darknet_py.predictor import Inference, Predictor
+from darknet_py.predictor import Inference, Predictor, name_of
 from darknet_py.resize import Size
-from darknet_py.results import Detections
+from darknet_py.results import Detections, Frame
+from darknet_py.sources import Sources, Video, expand
+from darknet_py.streaming import overlapped
 
 if TYPE_CHECKING:
     from darknet_py.nn import Darknet
+
+_SMALLEST_TILE = 16
+
+
+class _Search(NamedTuple):
+    threshold: float
+    nms: float
+    classes: list[int] | None
+    tile: Size | None
+    overlap: float
 
 
 class Detector(Predictor):
@@ -44,27 +64,62 @@ class Detector(Predictor):
         precision: str = "fp32",
         threads: int | None = None,
     ) -> None:
-        super().__init__(cfg, weights, names, size, dialect, Settings(engine, device, precision, threads))
-        self.rule = self.network.resize_rule(letterbox)
-        self._find_candidates = CandidateFinder(self.network, self.size)
+        super().__init__(cfg, weights, names, size, letterbox, dialect, Settings(engine, device, precision, threads))
 
     @overload
-    def __call__(self, source: Source, threshold: float = ..., nms: float = ...) -> Detections: ...
+    def __call__(self, source: Source, threshold: float = ..., nms: float = ..., **options: Any) -> Detections: ...
 
     @overload
-    def __call__(self, source: list[Source], threshold: float = ..., nms: float = ...) -> list[Detections]: ...
+    def __call__(
+        self, source: list[Source], threshold: float = ..., nms: float = ..., **options: Any
+    ) -> list[Detections]: ...
 
     def __call__(
-        self, source: Source | list[Source], threshold: float = 0.25, nms: float = 0.45
+        self, source: Source | list[Source], threshold: float = 0.25, nms: float = 0.45, **options: Any
     ) -> Detections | list[Detections]:
         """Find the objects in a path, bytes, a PIL image or an RGB uint8 array; or in each of a list of them.
 
         A detection scores more than `threshold`, and overlaps no better one of its class by more than `nms`.
+        `classes` lists the names or numbers to keep. With `tile`, True or a size in pixels, a large picture is also
+        searched in pieces that share `overlap` of their width.
         """
-        check_thresholds(threshold, nms)
-        if isinstance(source, list | tuple):
-            return [self._detections(inference, threshold, nms) for inference in self._infer(source)]
-        return self([source], threshold, nms)[0]
+        if not isinstance(source, list | tuple):
+            return self([source], threshold, nms, **options)[0]
+        search = self._search(threshold, nms, **options)
+        if search.tile:
+            found = [self._in_tiles(self._read(each), search) for each in source]
+            return [_from(each, result, result.pixels) for each, result in zip(source, found, strict=True)]
+        return self._in_batches(source, lambda each, pixels, done: _from(each, self._decode(done, search), pixels))
+
+    def stream(
+        self,
+        source: Sources,
+        threshold: float = 0.25,
+        nms: float = 0.45,
+        *,
+        keep_pictures: bool = False,
+        on_error: Callable[[DarknetError], None] | None = None,
+        **options: Any,
+    ) -> Generator[Detections, None, None]:
+        """The detections of each picture or frame, in order, while later ones are read and run.
+
+        `source` is a folder, a glob, a list file, a video, a stream's URL, a camera's number, or an iterable of
+        these and of pictures. A member that cannot be read goes to `on_error`, or is skipped with a warning.
+        Results hold their pixels only with `keep_pictures`. Other options are those of a call.
+        """
+        search, only = self._search(threshold, nms, **options), name_of(source)
+        if isinstance(source, int) or (
+            only and not os.path.isdir(only) and list(expand(only)) in ([only], [Video(only)])
+        ):
+            on_error = on_error or refuse
+        with closing(overlapped(self._jobs(source, search, keep_pictures), self._workers)) as futures:
+            for future in futures:
+                try:
+                    found = future.result()
+                except ImageError as error:
+                    (on_error or _skip)(error)
+                else:
+                    yield found
 
     def _check_purpose(self, network: Network) -> None:
         if not network.heads:
@@ -73,16 +128,90 @@ class Detector(Predictor):
                 "for a classifier, use `classify` or dn.Classifier"
             )
 
-    def _detections(self, inference: Inference, threshold: float, nms: float) -> Detections:
-        boxes, scores, class_id = self._find_candidates(inference.raw, threshold)
+    def _search(
+        self,
+        threshold: float,
+        nms: float,
+        classes: Iterable[str | int] | None = None,
+        tile: bool | int | Size | None = None,
+        overlap: float = 0.25,
+    ) -> _Search:
+        check_thresholds(threshold=threshold, nms=nms)
+        size = self.size if tile is True else (tile, tile) if tile and isinstance(tile, int) else tile or None
+        if not 0 <= overlap <= 0.75 or (size and min(size) < _SMALLEST_TILE):
+            raise DarknetError(f"tiles need {_SMALLEST_TILE} pixels a side or more, and an overlap from 0 to 0.75")
+        return _Search(threshold, nms, None if classes is None else class_ids(self.names, classes), size, overlap)
+
+    def _jobs(self, source: Sources, search: _Search, keep: bool) -> Iterator[Callable[[], Detections]]:
+        def find(picture: Source, name: str | None, frame: Frame | None = None) -> Detections:
+            pixels = read_pixels(picture, max(3, self.network.input.channels)) if keep else self._read(picture)
+            fed = self._read(pixels)
+            if search.tile:
+                found = self._in_tiles(fed, search)
+            else:
+                found = self._decode(self._infer([fed], callers=self._workers)[0][0], search)
+            return replace(found, source=name, frame=frame, pixels=pixels if keep else None)
+
+        for item in expand(source):
+            if not isinstance(item, Video):
+                # The caller may fill the same buffer again while this one waits its turn.
+                yield partial(find, item.copy() if isinstance(item, np.ndarray | Image.Image) else item, name_of(item))
+                continue
+            from darknet_py.video import read_frames
+
+            state = None
+            try:
+                for frame, pixels in read_frames(item):
+                    if search.tile or not self.network.states:
+                        yield partial(find, pixels, item.address, frame)
+                        continue
+                    (inference,), state = self._infer([self._read(pixels)], state)  # Each frame needs the last one's.
+                    found = self._decode(inference, search)
+                    yield partial(replace, found, source=item.address, frame=frame, pixels=pixels if keep else None)
+            except ImageError as error:
+                yield partial(refuse, error)
+
+    def _in_tiles(self, pixels: Array, search: _Search) -> Detections:
+        assert search.tile
+        tiles = list(tiling.windows((pixels.shape[1], pixels.shape[0]), search.tile, search.overlap))
+        pieces = [pixels[top:bottom, left:right] for left, top, right, bottom in tiles]
+        found = self._in_batches(pieces, lambda _, __, inference: self._decode(inference, search))
+        return replace(found[0] if len(found) == 1 else tiling.merge(tiles, found, search.nms), pixels=pixels)
+
+    def _decode(self, inference: Inference, search: _Search) -> Detections:
+        boxes, scores, class_id, _ = self._find_candidates(inference.raw, search.threshold)
+        if search.classes is not None:
+            wanted = np.isin(class_id, search.classes)
+            boxes, scores, class_id = boxes[wanted], scores[wanted], class_id[wanted]
         fractions = corners(inference.fit.to_fractions(boxes))
-        kept = suppress(fractions, scores, class_id, nms, self.network.heads[-1].distance_power)
+        kept = suppress(fractions, scores, class_id, search.nms, self._distance_power)
         size = inference.fit.source
         xyxy = fractions[kept] * np.array(size * 2, np.float32)
-        return Detections(xyxy, scores[kept], class_id[kept], size, self.names, inference.source, inference.pixels)
+        return Detections(xyxy, scores[kept], class_id[kept], size, self.names)
+
+    @cached_property
+    def _find_candidates(self) -> CandidateFinder:
+        return CandidateFinder(self.network, self.size)
+
+    @cached_property
+    def _distance_power(self) -> float | None:
+        return self.network.heads[-1].distance_power
 
 
-def check_thresholds(threshold: float, nms: float) -> None:
-    for name, value in (("threshold", threshold), ("nms", nms)):
+def check_thresholds(**thresholds: float) -> None:
+    for name, value in thresholds.items():
         if not 0 <= value <= 1:
             raise DarknetError(f"{name} is a fraction from 0 to 1, not {value:g}")
+
+
+def _from(source: Source, found: Detections, pixels: Array | None) -> Detections:
+    """A file can be read again, so a long list of results need not hold its pixels."""
+    return replace(found, source=name_of(source), pixels=None if name_of(source) else pixels)
+
+
+def refuse(error: DarknetError) -> NoReturn:
+    raise error
+
+
+def _skip(error: DarknetError) -> None:
+    warn(f"skipped {error}")

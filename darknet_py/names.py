@@ -1,12 +1,16 @@
 """Class names, and the .data files that point to them."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from darknet_py import zoo
+from darknet_py.cfg import suggestion
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath, read_lines
 from darknet_py.model import Model
+from darknet_py.network import Network
 
 Names = StrPath | Sequence[str]
 
@@ -21,6 +25,12 @@ class DataFile:
             key, equals, value = line.partition("=")
             if equals and not line.startswith(("#", ";")):
                 self.values.setdefault(key.strip().lower(), value.partition(" #")[0].strip())
+
+    def count(self, key: str, default: int) -> int:
+        text = self.values.get(key, str(default))
+        if not re.fullmatch(r"[0-9]{1,9}", text):
+            raise DarknetError(f"{self.path}: {key}={text} must be a whole number")
+        return int(text)
 
     def file(self, *keys: str) -> Path:
         """The file that the first of `keys` names."""
@@ -37,12 +47,17 @@ class DataFile:
 def locate(written: str, holder: Path) -> Path | None:
     """A path written in the file `holder`: from the working directory as in Darknet, or from the holder's folders."""
     path, folder = Path(written.replace("\\", "/")), holder.parent
-    return next((p for p in (path, folder / path, folder.absolute().parent / path) if p.exists()), None)
+    return next((p for p in (path, folder / path, folder.absolute().parent / path) if os.path.exists(p)), None)
 
 
 def read_names(path: StrPath) -> list[str]:
     """The lines of a text file, or of the one that a .data file names."""
     return read_lines(DataFile(path).file("names", "labels") if Path(path).suffix.lower() == ".data" else path)
+
+
+def names_in(data: StrPath) -> StrPath | None:
+    """`data`, if it is a .data file that points to names."""
+    return data if Path(data).suffix.lower() == ".data" and "names" in DataFile(data).values else None
 
 
 def as_list(names: Names) -> list[str]:
@@ -56,16 +71,28 @@ def known_names(model: Model, names: Names | None = None) -> tuple[str, ...] | N
 
 def class_names(model: Model, names: Names | None = None) -> tuple[str, ...]:
     """One name for each class: the given ones, those beside the model, a known model's, or else the numbers."""
-    classes = model.network.classes
     source = _default_source(model) if names is None else names
     if source is None:
-        return tuple(map(str, range(classes)))
-    found = as_list(source)
+        return tuple(map(str, range(model.network.classes)))
+    return fit_names(as_list(source), model.network, source if isinstance(source, str | Path) else "names")
+
+
+def fit_names(names: Sequence[str], network: Network, origin: object) -> tuple[str, ...]:
     # Darknet's ImageNet classifiers share one long list, and use as much of it as they need.
-    if len(found) < classes or (len(found) > classes and model.network.heads):
-        where = source if isinstance(source, str | Path) else "names"
-        raise DarknetError(f"{where} has {len(found)} names, but {model.network.cfg.path} has {classes} classes")
-    return tuple(found[:classes])
+    if len(names) < network.classes or (len(names) > network.classes and network.heads):
+        raise DarknetError(f"{origin} has {len(names)} names, but {network.cfg.path} has {network.classes} classes")
+    return tuple(names[: network.classes])
+
+
+def class_ids(names: Sequence[str], chosen: Iterable[str | int]) -> list[int]:
+    """The classes that go by the chosen names or numbers."""
+    found = []
+    for word in [chosen] if isinstance(chosen, str) else chosen:
+        named = [class_id for class_id, name in enumerate(names) if isinstance(word, str) and name == word.strip()]
+        if not named and not (str(word).strip().isdecimal() and int(word) < len(names)):
+            raise DarknetError(f"the model has no class {word}. {suggestion(str(word), names[:1000])}")
+        found += named or [int(word)]
+    return found
 
 
 def _default_source(model: Model) -> Names | None:

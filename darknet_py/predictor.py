@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from darknet_py.engines import Settings, start_engine
+from darknet_py.engines.base import State
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath
 from darknet_py.graph import Array
@@ -14,23 +17,25 @@ from darknet_py.images import Source, read_pixels
 from darknet_py.model import Model, open_model
 from darknet_py.names import Names, class_names
 from darknet_py.network import Network
-from darknet_py.resize import Fit, Rule, Size
+from darknet_py.resize import Fit, Size
+from darknet_py.streaming import overlapped
 
 if TYPE_CHECKING:
     from darknet_py.nn import Darknet
+
+T = TypeVar("T")
+_MOST_WORKERS = 8
 
 
 class Inference(NamedTuple):
     """One picture's trip through the network. `raw` holds its outputs, each with a batch of 1."""
 
-    source: str | None
-    pixels: Array
     fit: Fit
     raw: list[Array]
 
 
 class Predictor:
-    rule: Rule
+    """It pickles as its settings, and is built again where it is unpickled."""
 
     def __init__(
         self,
@@ -38,6 +43,7 @@ class Predictor:
         weights: StrPath | None,
         names: Names | None,
         size: Size | int | None,
+        letterbox: bool | None,
         dialect: str | None,
         settings: Settings,
     ) -> None:
@@ -46,28 +52,67 @@ class Predictor:
             model = open_model(cfg, weights, dialect=dialect)
             if model.weights_path is None and model.network.stored:
                 raise DarknetError(f"{cfg} needs its weights: {type(self).__name__}(cfg, weights)")
+            cfg, weights = _absolute(cfg), weights and _absolute(weights)
         elif weights is not None or dialect is not None:
             raise DarknetError("a loaded model has its weights and dialect already; give them to dn.load")
         elif isinstance(cfg, Model):
             model = cfg
         else:
-            module, model = cfg, cfg.snapshot(check=settings.engine != "torch")
+            cfg = module = cfg.clone()
+            model = module.snapshot(check=settings.engine != "torch")
         self.network = model.network
         self._check_purpose(self.network)
         self.names = class_names(model, names)
         width, height = (size, size) if isinstance(size, int) else size or self.network.size
         self.size = (width, height)
+        self.rule = self.network.resize_rule(letterbox)
         self.engine = start_engine(model, self.size, settings, module)
+        self._arguments = cfg, weights, self.names, self.size, letterbox, dialect, settings
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._arguments
+
+    def __setstate__(self, arguments: tuple[Any, ...]) -> None:
+        Predictor.__init__(self, *arguments)
 
     def _check_purpose(self, network: Network) -> None:
-        raise NotImplementedError
+        """Refuse a network of the wrong kind."""
 
-    def _infer(self, sources: Sequence[Source]) -> Iterator[Inference]:
-        for start in range(0, len(sources), self.engine.batch_size):
-            batch = sources[start : start + self.engine.batch_size]
-            pictures = [read_pixels(source, self.network.input.channels) for source in batch]
-            fits = [Fit.of((pixels.shape[1], pixels.shape[0]), self.size, self.rule) for pixels in pictures]
-            outputs, _ = self.engine.infer(pictures, fits)
-            for index, source in enumerate(batch):
-                name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-                yield Inference(name, pictures[index], fits[index], [x[index : index + 1] for x in outputs])
+    def _read(self, source: Source) -> Array:
+        return read_pixels(source, self.network.input.channels)
+
+    def _infer(
+        self, pictures: Sequence[Array], state: State | None = None, callers: int = 1
+    ) -> tuple[list[Inference], State]:
+        fits = [Fit.of((pixels.shape[1], pixels.shape[0]), self.size, self.rule) for pixels in pictures]
+        outputs, state = self.engine.infer(pictures, fits, state, callers)
+        return [Inference(fit, [x[index : index + 1] for x in outputs]) for index, fit in enumerate(fits)], state
+
+    def _in_batches(self, sources: Sequence[Source], finish: Callable[[Source, Array, Inference], T]) -> list[T]:
+        """With several batches, they overlap."""
+        size = self.engine.batch_size
+        batches = [sources[start : start + size] for start in range(0, len(sources), size)]
+        workers = min(len(batches), self._workers)
+
+        def work(batch: Sequence[Source]) -> list[T]:
+            pictures = list(map(self._read, batch))
+            return list(map(finish, batch, pictures, self._infer(pictures, callers=workers)[0]))
+
+        if workers < 2:
+            return [result for batch in batches for result in work(batch)]
+        with closing(overlapped((partial(work, batch) for batch in batches), workers)) as futures:
+            return [result for future in futures for result in future.result()]
+
+    @property
+    def _workers(self) -> int:
+        """Whole pictures side by side waste less than threads within one, but each needs memory of its own."""
+        return min(self.engine.threads, _MOST_WORKERS)
+
+
+def name_of(source: object) -> str | None:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
+
+
+def _absolute(path: StrPath) -> StrPath:
+    """A known model's name stays as it is."""
+    return os.path.abspath(path) if os.path.exists(path) else path

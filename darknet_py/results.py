@@ -1,13 +1,31 @@
 """What a `Detector` and a `Classifier` return."""
 
+import io
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
+from darknet_py.errors import DarknetError
+from darknet_py.extras import needing
 from darknet_py.graph import Array
+from darknet_py.images import read_pixels
+
+if TYPE_CHECKING:
+    import supervision
+
+
+class Frame(NamedTuple):
+    """A picture's place in a video, from 0; the video's frames a second; and their total, if it is known."""
+
+    number: int
+    rate: Fraction
+    total: int | None
 
 
 class Detection(NamedTuple):
@@ -31,7 +49,8 @@ class Detections:
     size: tuple[int, int]
     names: tuple[str, ...]
     source: str | None = None
-    pixels: Array | None = field(default=None, compare=False)
+    frame: Frame | None = None
+    pixels: Array | None = None
 
     @property
     def xyxy(self) -> Array:
@@ -65,7 +84,38 @@ class Detections:
             {**row._asdict(), "confidence": round(row.confidence, 6), "xyxy": [round(edge, 2) for edge in row.xyxy]}
             for row in self
         ]
-        return {"source": self.source, "width": self.size[0], "height": self.size[1], "detections": rows}
+        frame = {"frame": self.frame.number} if self.frame else {}
+        return {"source": self.source, **frame, "width": self.size[0], "height": self.size[1], "detections": rows}
+
+    def to_supervision(self) -> "supervision.Detections":
+        with needing("supervision"):
+            import supervision
+
+        names = np.array([self.names[class_id] for class_id in self.class_id], str)
+        return supervision.Detections(self.xyxy, None, self.confidence, self.class_id, data={"class_name": names})
+
+    def picture(self) -> Array:
+        """The upright picture's pixels. One from a file is read again."""
+        if self.pixels is not None:
+            return self.pixels
+        if self.source is None or self.frame:
+            raise DarknetError("the picture was not kept; call stream with keep_pictures=True")
+        return read_pixels(self.source)
+
+    def draw(self) -> Image.Image:
+        """The picture with its boxes and labels."""
+        from darknet_py.drawing import draw
+
+        return draw(self.picture(), self)
+
+    def _repr_png_(self) -> bytes | None:
+        """What notebooks show."""
+        with suppress(DarknetError):
+            image, file = self.draw(), io.BytesIO()
+            image.thumbnail((1280, 1280))
+            image.save(file, "PNG", compress_level=1)
+            return file.getvalue()
+        return None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

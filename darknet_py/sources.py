@@ -1,10 +1,100 @@
-"""Finding pictures."""
+"""What a source stands for: pictures, and videos to take frames from."""
 
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
+
+from darknet_py.errors import ImageError
+from darknet_py.files import read_lines, reporting
+from darknet_py.images import Source
+from darknet_py.names import locate
+
+_VIDEO_SUFFIXES = frozenset(
+    ".3gp .asf .avi .flv .h264 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv".split()
+)
+_LIST_SUFFIXES = (".txt", ".list")
+_COMMON_PICTURES = frozenset(".jpg .jpeg .png".split())
+
+
+@dataclass(frozen=True)
+class Video:
+    """A file, a stream's URL or a camera."""
+
+    address: str
+    is_camera: bool = False
+
+
+Sources = Source | Video | int | Iterable["Sources"]
+
+
+def expand(source: Sources) -> Iterator[Source | Video]:
+    """The pictures and videos of a folder, glob, list file or iterable, in order. An iterable is read lazily."""
+    if isinstance(source, bytes | Image.Image | np.ndarray | Video):
+        yield source
+    elif isinstance(source, str | os.PathLike | int):
+        yield from _expand_name(str(source))
+    elif isinstance(source, Iterable):
+        for member in source:
+            yield from expand(member)
+    else:
+        raise ImageError(
+            f"a source is a path, a picture, a camera's number or an iterable, not {type(source).__name__}"
+        )
 
 
 def pictures_in(folder: Path) -> list[Path]:
-    known = Image.registered_extensions()
-    return sorted(path for path in folder.rglob("*") if path.suffix.lower() in known)
+    """With those in its subfolders."""
+    return sorted(path for path in folder.rglob("[!.]*") if _is_picture(path.name))
+
+
+def listed_in(list_file: Path) -> list[str]:
+    """The paths in a list file, resolved. One that leads nowhere stays as it is written, for its reader to report."""
+    lines = (line.strip('"') for line in read_lines(list_file) if line)
+    return [str(locate(line, list_file) or line) for line in lines]
+
+
+def _expand_name(name: str) -> Iterator[str | Video]:
+    if os.path.isdir(name):
+        with reporting(name, ImageError):
+            members = [os.path.join(name, entry) for entry in sorted(os.listdir(name)) if not entry.startswith(".")]
+        yield from _media(members, f"{name} has no pictures or videos; for its subfolders, give '{name}/**'")
+    elif os.path.isfile(name):
+        yield from map(_by_suffix, listed_in(Path(name)) if name.lower().endswith(_LIST_SUFFIXES) else [name])
+    elif re.fullmatch(r"(/dev/video)?\d+|video=.+", name):
+        yield Video(name, is_camera=True)
+    elif re.match(r"\w{2,}://", name):
+        yield Video(name)
+    elif re.search(r"[*?\[]", name):
+        yield from _media(sorted(glob.glob(name, recursive=True)), f"no pictures or videos match {name}")
+    else:
+        yield name
+
+
+def _media(paths: list[str], complaint: str) -> list[str | Video]:
+    found = [item for item in map(_by_suffix, paths) if isinstance(item, Video) or _is_picture(item)]
+    if not found:
+        raise ImageError(complaint)
+    return found
+
+
+def _by_suffix(path: str) -> str | Video:
+    return Video(path) if os.path.splitext(path)[1].lower() in _VIDEO_SUFFIXES else path
+
+
+def _is_picture(path: str) -> bool:
+    suffix = os.path.splitext(path)[1].lower()
+    return suffix in _COMMON_PICTURES or suffix in _picture_suffixes()
+
+
+@cache
+def _picture_suffixes() -> set[str]:
+    """Of Pillow's formats, those that it both reads and writes, less data files and documents."""
+    formats = Image.registered_extensions()
+    return {s for s, f in formats.items() if f in Image.OPEN and f in Image.SAVE} - {".h5", ".hdf", ".eps", ".ps"}

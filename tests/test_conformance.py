@@ -5,15 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import torch
 
 import darknet_py as dn
 from darknet_py.engines import Settings, start_engine
+from darknet_py.export.checked import difference
 from darknet_py.graph import constant
 from darknet_py.network import Network
 from tests import corpus
-from tests.support import EVERY_ENGINE, SHARED, ignore_warnings, needs_corpus
+from tests.support import SHARED, ignore_warnings, needs_corpus
 
 pytestmark = ignore_warnings
 FLAGSHIPS = ["yolov3", "yolov3-tiny", "yolov3-spp", "yolov4", "yolov4-tiny", "yolov4-csp", "yolov7"]
@@ -57,6 +60,31 @@ def check_engine(case, model, name):
         assert case.check_boxes(np.concatenate([part.array[0] for part in rows])) == []
 
 
+def check_onnx_export(case, model):
+    """Exported once, it matches at the record's size, and at another batch and size if the layers allow."""
+    model.export("model.onnx")
+    onnx.checker.check_model("model.onnx")
+    session = onnxruntime.InferenceSession("model.onnx")
+    Path("model.onnx").unlink()
+    _, channels, height, width = session.get_inputs()[0].shape
+    if not isinstance(height, int):
+        height, width = case.inputs()[0].shape[2:]
+        height, width = 2 * height, 3 * width
+        if max(height, width) > 600:
+            height, width = 64, 128
+    if "xnor" in case.cfg.read_text():
+        return
+    x = np.random.default_rng(0).random((2, channels, height, width), np.float32)
+    shapes = model.network.shapes((width, height))
+    state = [np.zeros((2, *shapes[value][1:]), np.float32) for value, _ in model.network.states]
+    found = session.run(
+        None, {info.name: array for info, array in zip(session.get_inputs(), [x, *state], strict=True)}
+    )[0]
+    model.reset_state()
+    with torch.no_grad():
+        assert difference(found, model(torch.from_numpy(x)).numpy()) <= 1e-3
+
+
 def check_case(case):
     weights, saved = case.write_weights(Path("recorded.weights")), Path("saved.weights")
     try:
@@ -67,8 +95,9 @@ def check_case(case):
         weights.unlink()
         saved.unlink(missing_ok=True)
     check_module(case, model)
-    for name in set(EVERY_ENGINE) - {"torch"}:
+    for name in ("tuned", "onnx"):
         check_engine(case, model.snapshot(), name)
+    check_onnx_export(case, model)
 
 
 @pytest.mark.parametrize("case", list(corpus.cases("layers")), ids=lambda case: case.name)

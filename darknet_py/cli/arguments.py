@@ -3,11 +3,16 @@
 import argparse
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
 
 from darknet_py import __version__
 
+DARKNET_COMMANDS = {"detector": ("test", "map", "valid", "demo"), "classifier": ("predict",)}
 Group = argparse._ActionsContainer
 
+_SOURCES = "pictures, folders, globs, list files, videos, stream URLs, a camera's number, or - for standard input"
+_SIZE = re.compile(r"(\d+)(?:[xX](\d+))?")
 _MODEL = "CFG WEIGHTS, or a known model's NAME such as yolov4-tiny"
 
 
@@ -18,18 +23,41 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     def command(name: str, summary: str, operands: str, meaning: str) -> argparse.ArgumentParser:
         usage = f"darknet-py {name} {operands} [options]"
-        sub = commands.add_parser(name, help=summary, description=summary, usage=usage)
+        sub = commands.add_parser(name, help=summary, description=summary, usage=usage, allow_abbrev=False)
         sub.add_argument("operands", nargs="+", metavar=operands, help=meaning)
         sub.set_defaults(command=name)
         return sub
 
-    detect = command("detect", "find objects in pictures", "CFG WEIGHTS SOURCE...", f"{_MODEL}; then pictures")
+    detect = command(
+        "detect", "find objects in pictures and video", "CFG WEIGHTS SOURCE...", f"{_MODEL}; then {_SOURCES}"
+    )
     _add_thresholds(detect)
+    detect.add_argument("--classes", metavar="A,B", help="keep only these names or numbers")
+    detect.add_argument("--tile", type=_tile, metavar="[WxH]", help="also search pieces (default size: the network's)")
+    detect.add_argument("--overlap", type=float, default=0.25, metavar="F", help="between tiles (default: 0.25)")
     _add_letterbox(detect)
     _add_runtime(detect)
     detect.add_argument("--json", action="store_true", help="print one JSON object a line, and nothing else")
     detect.add_argument("--output", default="predictions", metavar="DIR", help="where to save (default: predictions)")
-    detect.add_argument("--no-save", action="store_true", help="save no annotated pictures")
+    detect.add_argument("--no-save", action="store_true", help="save no annotated pictures or video")
+    detect.add_argument("--labels", action="store_true", help="save Darknet label files")
+    detect.add_argument("--overwrite", action="store_true", help="replace label files that exist")
+    detect.add_argument("--crops", action="store_true", help="save each object as a picture, in a folder per class")
+    detect.add_argument("--coco", type=Path, metavar="F", help="save COCO results JSON")
+
+    score = command("eval", "score a detector against labelled pictures", "CFG WEIGHTS", _MODEL)
+    score.add_argument("--data", required=True, metavar="F", help="a .data file, a list file, a folder or a COCO JSON")
+    score.add_argument("--images", metavar="DIR", help="where a COCO JSON's pictures are, if not near it")
+    score.add_argument("--iou", type=float, default=0.5, metavar="T", help="overlap that counts (default: 0.5)")
+    score.add_argument(
+        "--points", type=int, default=0, metavar="N", help="11 or 101 recalls (default: the whole curve)"
+    )
+    score.add_argument("--coco", action="store_true", help="also give COCO's AP, as for a COCO JSON")
+    _add_thresholds(score)
+    _add_letterbox(score)
+    _add_runtime(score)
+    score.add_argument("--json", action="store_true", help="print one JSON object")
+    score.add_argument("--output", metavar="DIR", help="save the precision-recall and confusion plots there")
 
     classify = command("classify", "name what pictures show", "CFG WEIGHTS SOURCE...", f"{_MODEL}; then pictures")
     classify.add_argument("--top", type=int, default=5, metavar="K", help="how many classes (default: 5)")
@@ -72,9 +100,30 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     download = command("download", "fetch a known model's official weights", "NAME...", "such as yolov4-tiny")
     download.add_argument("--output", metavar="DIR", help="where to save (default: the cache, where NAME finds them)")
 
+    for name, actions in DARKNET_COMMANDS.items():
+        usage = f"{'|'.join(actions)} DATA CFG WEIGHTS [INPUT]"
+        darknet = command(name, f"Darknet's own command: {', '.join(actions)}", usage, "as in AlexeyAB's Darknet")
+        _add_darknet_flags(darknet)
+
     if argv and argv[0] in commands.choices:  # Only a command's own parser takes options between its operands.
-        return commands.choices[argv[0]].parse_intermixed_args(argv[1:])
+        # argparse would take whatever follows --tile for its optional size.
+        words = [
+            "--tile=auto" if word == "--tile" and not _SIZE.fullmatch(following) else word
+            for word, following in zip_longest(argv[1:], argv[2:], fillvalue="")
+        ]
+        return commands.choices[argv[0]].parse_intermixed_args(words)
     return parser.parse_args(argv)
+
+
+def _add_darknet_flags(parser: Group) -> None:
+    for flag in "ext_output save_labels overwrite letter_box dont_show dontdraw_bbox".split():
+        parser.add_argument(f"-{flag}", action="store_true")
+    for flag, default in {"thresh": 0.25, "hier": 0.5, "iou_thresh": 0.5, "time_limit_sec": 0.0}.items():
+        parser.add_argument(f"-{flag}", type=float, default=default, metavar="X")
+    for flag in "points t c s i avgframes".split():
+        parser.add_argument(f"-{flag}", type=int, default=0, metavar="N")
+    for flag in "out out_filename prefix json_file_output gpus".split():
+        parser.add_argument(f"-{flag}", metavar="TEXT")
 
 
 def _add_thresholds(parser: Group) -> None:
@@ -106,7 +155,11 @@ def _add_runtime(parser: Group) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="default: every core that the process may use")
 
 
+def _tile(text: str) -> tuple[int, int] | bool:
+    return text == "auto" or _size(text)
+
+
 def _size(text: str) -> tuple[int, int]:
-    if match := re.fullmatch(r"(\d+)(?:[xX](\d+))?", text):
+    if match := _SIZE.fullmatch(text):
         return int(match[1]), int(match[2] or match[1])
     raise argparse.ArgumentTypeError(f"expected WIDTHxHEIGHT, such as 608x352, not {text}")

@@ -1,36 +1,45 @@
 import json
 from argparse import Namespace
+from contextlib import closing
+from pathlib import Path
 
-from darknet_py.cli import report
-from darknet_py.cli.operands import model_and_sources, runtime
+from darknet_py.cli.operands import Job, runtime
+from darknet_py.cli.progress import progress_bar, say, uninterrupted
 from darknet_py.detector import Detector
-from darknet_py.errors import ImageError
-from darknet_py.outputs import PictureFolder
+from darknet_py.outputs import LabelExistsError, Outputs, Wanted
 from darknet_py.results import Detections
 
 
 def run(args: Namespace) -> int:
-    model, sources = model_and_sources(args)
-    detector = Detector(model, letterbox=args.letterbox, **runtime(args, len(sources)))
-    folder = PictureFolder(args.output, inputs=sources)
-    status = 0
-    for source in sources:
-        try:
-            found = detector(source, args.threshold, args.nms)
-        except ImageError as error:
-            status = report(error)
-            continue
-        print(json.dumps(found.to_dict()) if args.json else _listing(found))
-        if not args.no_save:
-            saved = folder.save(found)
-            if not args.json:
-                print(f"  saved {saved}")
-    return status
+    job = Job(args)
+    detector = Detector(job.model, letterbox=args.letterbox, **runtime(args, None if args.tile else job.pictures))
+    results = detector.stream(
+        job.sources,
+        args.threshold,
+        args.nms,
+        classes=args.classes and ([args.classes] if args.classes in detector.names else args.classes.split(",")),
+        tile=args.tile,
+        overlap=args.overlap,
+        keep_pictures=args.crops or not args.no_save,
+        on_error=job.report,
+    )
+    wanted = Wanted(Path(args.output), not args.no_save, args.labels, args.crops, args.coco, args.overwrite)
+    with Outputs(wanted, job.files) as outputs, closing(results):
+        for found in progress_bar(results, job.count):
+            with uninterrupted():
+                say(json.dumps(found.to_dict()) if args.json else _listing(found))
+                try:
+                    if (saved := outputs.write(found)) and not args.json:
+                        say(f"  saved {saved}")
+                except LabelExistsError as error:
+                    job.report(error)
+    return job.status
 
 
 def _listing(found: Detections) -> str:
     width = max((len(row.name) for row in found), default=0)
-    lines = [f"{found.source}: {len(found) or 'no'} detection{'s' * (len(found) != 1)}"]
+    where = f"{found.source}, frame {found.frame.number}" if found.frame else found.source
+    lines = [f"{where}: {len(found) or 'no'} detection{'s' * (len(found) != 1)}"]
     for row in found:
         x1, y1, x2, y2 = map(round, row.xyxy)
         lines.append(f"  {row.name:<{width}}  {row.confidence:4.0%}  ({x1}, {y1}) to ({x2}, {y2})")

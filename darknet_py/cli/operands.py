@@ -1,17 +1,21 @@
 """Telling the model from the other operands."""
 
+import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from darknet_py import zoo
 from darknet_py.bundle import is_bundle
 from darknet_py.cfg import read_cfg, suggestion
+from darknet_py.cli import report
 from darknet_py.engines import engine_for_job
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath
 from darknet_py.model import Model, assemble, open_model
+from darknet_py.sources import Video, expand
 
 
 def split_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None, Sequence[str]]:
@@ -39,11 +43,31 @@ def trained_model(cfg: StrPath, weights: StrPath | None, dialect: str | None) ->
     return model
 
 
-def model_and_sources(args: Namespace) -> tuple[Model, Sequence[str]]:
-    cfg, weights, sources = split_model(args.operands)
-    if not sources:
-        raise DarknetError(f"expected CFG WEIGHTS SOURCE... or NAME SOURCE..., not just {' '.join(args.operands)}")
-    return trained_model(cfg, weights, args.dialect), sources
+class Job:
+    """A model and the sources after it. `count` is None if some come from standard input, written as "-"."""
+
+    def __init__(self, args: Namespace) -> None:
+        cfg, weights, names = split_model(args.operands)
+        if not names:
+            raise DarknetError(f"expected CFG WEIGHTS SOURCE... or NAME SOURCE..., not just {' '.join(args.operands)}")
+        self.model = trained_model(cfg, weights, args.dialect)
+        self.status = 0
+        parts = [None if name == "-" else list(expand(name)) for name in names]
+        known = [item for part in parts for item in part or ()]
+        self.sources = chain.from_iterable(lines_of_input() if part is None else part for part in parts)
+        self.count = None if None in parts else len(known)
+        self.pictures = None if any(isinstance(item, Video) for item in known) else self.count
+        self.files = [cfg, *filter(None, [weights]), *names]
+        self.files += [item.address if isinstance(item, Video) else str(item) for item in known]
+
+    def report(self, error: DarknetError) -> None:
+        self.status = report(error)
+
+
+def lines_of_input() -> Iterator[str]:
+    # Not sys.stdin itself: Python aborts at exit if another thread is still waiting on that.
+    with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="surrogateescape", closefd=False) as lines:
+        yield from filter(None, map(str.strip, lines))
 
 
 def model_alone(args: Namespace) -> Model:

@@ -30,6 +30,7 @@ class Engine(ABC):
     """A network at one input size. It holds no recurrent state, and can be called from many threads."""
 
     name: str
+    threads: int
     batch_size = 1
 
     @abstractmethod
@@ -37,9 +38,9 @@ class Engine(ABC):
         """The network's raw outputs for a (N, C, H, W) float32 batch, and the state after it. None means zeros."""
 
     def infer(
-        self, pictures: Sequence[Array], fits: Sequence[Fit], state: State | None = None
+        self, pictures: Sequence[Array], fits: Sequence[Fit], state: State | None = None, callers: int = 1
     ) -> tuple[list[Array], State]:
-        """`forward`, from (height, width, channels) uint8 pictures."""
+        """`forward`, from (height, width, channels) uint8 pictures. `callers` is how many threads are at this work."""
         width, height = fits[0].target
         x = np.empty((len(pictures), pictures[0].shape[2], height, width), np.float32)
         for pixels, fit, out in zip(pictures, fits, x, strict=True):

@@ -18,7 +18,7 @@ _FEW_PICTURES = 8
 
 
 def start_engine(model: Model, size: Size, settings: Settings, module: Darknet | None = None) -> Engine:
-    """`module` is the user's own, if the model is a snapshot of one."""
+    """`module` is the one that `model` is a snapshot of, if any. The engine may change it."""
     for name, choices in (("engine", ENGINES), ("device", ("auto", "cpu")), ("precision", ("fp32",))):
         if (value := getattr(settings, name)) not in choices:
             raise DarknetError(f"{name}={value} is not available. {suggestion(str(value), choices)}")
@@ -27,10 +27,10 @@ def start_engine(model: Model, size: Size, settings: Settings, module: Darknet |
     model.network.shapes(size)
 
     if settings.engine == "torch":
-        from darknet_py.engines.pytorch import TorchEngine, copy_of
+        from darknet_py.engines.pytorch import TorchEngine
         from darknet_py.nn import Darknet
 
-        return TorchEngine(Darknet(model) if module is None else copy_of(module), settings.threads)
+        return TorchEngine(Darknet(model) if module is None else module, settings.threads)
 
     graph, threads = Frozen.of(model, size), settings.threads or allowed_cores()
     if settings.engine in ("tuned", "auto"):

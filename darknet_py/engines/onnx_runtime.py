@@ -62,7 +62,7 @@ class Session:
 
 class OnnxEngine(Engine):
     def __init__(self, graph: Frozen, threads: int, quick_start: bool = False) -> None:
-        self.name = "quick" if quick_start else "onnx"
+        self.name, self.threads = "quick" if quick_start else "onnx", threads
         self._session = Session(graph.inputs, graph.outputs, threads, quick_start=quick_start)
         self._state_shapes = [value.shape[1:] for value in graph.inputs[1:]]
 

@@ -1,6 +1,5 @@
 """The plain ModuleList as an engine."""
 
-import copy
 import threading
 from contextlib import nullcontext
 
@@ -18,6 +17,7 @@ class TorchEngine(Engine):
     def __init__(self, module: Darknet, threads: int | None) -> None:
         if threads:
             torch.set_num_threads(threads)
+        self.threads = torch.get_num_threads()
         self._module = module.to("cpu", torch.float32).eval()
         self._memories = module.memories()
         self._lock = threading.Lock() if self._memories else nullcontext()
@@ -29,10 +29,3 @@ class TorchEngine(Engine):
             outputs = self._module(torch.from_numpy(x), raw=True)
             after = [memory.state.numpy() for memory in self._memories if memory.state is not None]
         return [output.numpy() for output in outputs], after
-
-
-def copy_of(module: Darknet) -> Darknet:
-    """A deep copy. Pruning leaves computed tensors on a module, which `deepcopy` alone refuses."""
-    computed = [v for part in module.modules() for v in vars(part).values() if torch.is_tensor(v) and not v.is_leaf]
-    shared: dict[int, object] = {id(tensor): tensor.detach() for tensor in computed}
-    return copy.deepcopy(module, {**shared, id(module.network): module.network})

@@ -41,12 +41,12 @@ def export(model: Model, path: StrPath, options: Options) -> Report:
             if options.end_to_end:
                 inner = replace(options, end_to_end=False, size=options.size or network.size)
                 core = _check_outputs(model, FORMATS[".onnx"](model, draft.with_suffix(".core"), inner), inner)
-                difference = max(core, _check_detections(model, written, options))
+                largest = max(core, _check_detections(model, written, options))
             else:
-                difference = _check_outputs(model, written, options)
+                largest = _check_outputs(model, written, options)
             for file, target in changed.items():
                 file.replace(target)
-    return Report(list(files.values()), difference)
+    return Report(list(files.values()), largest)
 
 
 def _same(a: Path, b: Path) -> bool:
@@ -54,7 +54,7 @@ def _same(a: Path, b: Path) -> bool:
 
 
 def _check_options(network: Network, path: Path, options: Options) -> None:
-    check_thresholds(options.threshold, options.nms)
+    check_thresholds(threshold=options.threshold, nms=options.nms)
     if path.suffix != ".onnx" and replace(options, names=None) != Options():
         raise DarknetError(f"{path}: every option but the names is for ONNX")
     if options.precision not in ("fp32", "fp16", "int8"):
@@ -82,15 +82,21 @@ def _check_outputs(model: Model, written: Written, options: Options) -> float:
     found, expected = written.outputs(inputs), reference.outputs(inputs)
     if not all(np.isfinite(ours[np.isfinite(theirs)]).all() for ours, theirs in zip(found, expected, strict=True)):
         raise DarknetError(f"the {options.precision} export gives values that are not finite; nothing was written")
-    difference = max(map(_difference, found, expected))
-    if difference > TOLERANCE and _is_exact(network, options):
+    if options.precision == "fp16":  # ONNX Runtime computes in float32 on a CPU, and would not overflow here.
+        for index, output in reference.layers(inputs).items():
+            if not network.layers[index].head and np.abs(output).max() > np.finfo(np.float16).max:
+                raise DarknetError(
+                    f"{network.layers[index]} gives values that are not finite in fp16; nothing was written"
+                )
+    largest = max(map(difference, found, expected))
+    if largest > TOLERANCE and _is_exact(network, options):
         ours, theirs = written.layers(inputs), reference.layers(inputs)
-        differing = (i for i in sorted(ours.keys() & theirs.keys()) if _difference(ours[i], theirs[i]) > TOLERANCE)
+        differing = (i for i in sorted(ours.keys() & theirs.keys()) if difference(ours[i], theirs[i]) > TOLERANCE)
         raise DarknetError(
-            f"the export differs from the ModuleList by {difference:.1e}, "
+            f"the export differs from the ModuleList by {largest:.1e}, "
             f"first in {network.layers[next(differing, -1)]}; nothing was written"
         )
-    return difference
+    return largest
 
 
 def _check_detections(model: Model, written: Written, options: Options) -> float:
@@ -110,15 +116,15 @@ def _check_detections(model: Model, written: Written, options: Options) -> float
         for rows, others in ((ours, theirs), (theirs, ours))
         for row in rows[:20]
     ]
-    difference = float(np.median(misses or [0]))
-    if difference > TOLERANCE and _is_exact(model.network, options):
+    largest = float(np.median(misses or [0]))
+    if largest > TOLERANCE and _is_exact(model.network, options):
         raise DarknetError(
-            f"the export's detections differ from the ModuleList's by {difference:.1e}; nothing was written"
+            f"the export's detections differ from the ModuleList's by {largest:.1e}; nothing was written"
         )
-    return difference
+    return largest
 
 
-def _difference(found: Array, expected: Array) -> float:
+def difference(found: Array, expected: Array) -> float:
     """The largest error, relative to the value or, if that is smaller, to the root mean square."""
     if found.shape != expected.shape:
         return np.inf

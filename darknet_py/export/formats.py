@@ -88,13 +88,13 @@ def in_torch(load: Callable[[], nn.Module], **options: bool) -> Written:
     def run(module: nn.Module, inputs: Sequence[Array]) -> list[Array]:
         with torch.inference_mode():
             last = [module(torch.from_numpy(x), **options) for x in inputs][-1]
-        return [output.numpy() for output in (last if isinstance(last, list) else [last])]
+        return [output.detach().numpy() for output in (last if isinstance(last, list) else [last])]
 
     def layers(inputs: Sequence[Array]) -> dict[int, Array]:
         module, found = load(), dict[int, Array]()
 
         def record(index: int, layer: nn.Module, arguments: Any, output: torch.Tensor) -> None:
-            found[index] = output.numpy()
+            found[index] = output.detach().numpy()
 
         for name, layer in module.named_modules():
             if match := re.fullmatch(r"(?:layer|module_list\.)(\d+)", name):

@@ -8,26 +8,25 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from darknet_py.export.python_text import ATOM, LINE, POWER, PRODUCT, SUM, Code, literal, method, number, string, tidy
 from darknet_py.graph import Array
 from darknet_py.nn import Darknet, functional
 from darknet_py.nn.blocks import Block
 from darknet_py.nn.darknet import IMAGE
 from darknet_py.nn.definitions import Function
 
-_LINE = 88
 _LARGEST_LITERAL = 32
-_SUM, _PRODUCT, _POWER, _ATOM = range(4)
 _INFIX = {
-    operator.add: ("+", _SUM),
-    operator.sub: ("-", _SUM),
-    operator.mul: ("*", _PRODUCT),
-    operator.truediv: ("/", _PRODUCT),
-    operator.pow: ("**", _POWER),
+    operator.add: ("+", SUM),
+    operator.sub: ("-", SUM),
+    operator.mul: ("*", PRODUCT),
+    operator.truediv: ("/", PRODUCT),
+    operator.pow: ("**", POWER),
 }
 _CONV_BLOCK = '''
 class ConvBlock(nn.Sequential):
@@ -61,14 +60,6 @@ def load() -> Model:
 '''
 
 
-class Code(NamedTuple):
-    text: str
-    binding: int = _ATOM
-
-    def within(self, binding: int) -> str:
-        return self.text if self.binding >= binding else f"({self.text})"
-
-
 class Standalone:
     """`source` is the file's text, and `constants` the arrays that its weights file needs beside the stored ones."""
 
@@ -90,7 +81,7 @@ class Standalone:
         lines += ["import torch"] * ("torch." in code) + ["import torch.nn.functional as F"] * ("F." in code)
         lines += ["from safetensors.torch import load_file", "from torch import Tensor, nn"]
         if self._model.names:
-            lines += ["", "NAMES = [", *(f"    {_string(name)}," for name in self._model.names), "]"]
+            lines += ["", "NAMES = [", *(f"    {string(name)}," for name in self._model.names), "]"]
         return "\n".join(lines)
 
     def _main_class(self, attributes: list[str], forward: list[str]) -> str:
@@ -105,12 +96,12 @@ class Standalone:
             f"From (N, {network.input.channels}, H, W) floats in 0..1 to {output}. Darknet fits pictures to "
             f"{network.size[0]}x{network.size[1]} by {network.resize_rule()}."
         )
-        wrapped = "\n    ".join(textwrap.wrap(about, _LINE - 8))
-        methods = [_method("__init__(self) -> None", ["super().__init__()", *attributes])]
-        methods.append(_method("forward(self, image: Tensor) -> Tensor", forward))
+        wrapped = "\n    ".join(textwrap.wrap(about, LINE - 8))
+        methods = [method("__init__(self) -> None", ["super().__init__()", *attributes])]
+        methods.append(method("forward(self, image: Tensor) -> Tensor", forward))
         if network.states:
             resets = [f"self.layer{state.layer}.{state.name}.state = None" for state, _ in network.states]
-            methods.append(_method("reset_state(self) -> None", resets))
+            methods.append(method("reset_state(self) -> None", resets))
         return f'class Model(nn.Module):\n    """{wrapped}\n    """\n\n' + "\n\n".join(methods)
 
     def _layers(self) -> tuple[list[str], list[str]]:
@@ -184,7 +175,7 @@ class Standalone:
         elif isinstance(module, nn.MaxPool2d):
             settings = re.sub(r", (padding=0|dilation=1|ceil_mode=False)|kernel_size=", "", settings)
         settings = re.sub(r"negative_slope=|, mode='nearest'", "", settings)
-        return f"{self._reference(type(module))}({_tidy(settings)})"
+        return f"{self._reference(type(module))}({tidy(settings)})"
 
     def _conv_block(self, module: nn.Sequential, path: str) -> str:
         self._helpers["ConvBlock"] = _CONV_BLOCK
@@ -197,7 +188,7 @@ class Standalone:
             f"{key}={getattr(conv, key)}" for key, default in defaults.items() if getattr(conv, key) != default
         ]
         arguments += ["batch_norm=False"] * (not hasattr(module, "bn"))
-        return f"ConvBlock({_tidy(', '.join(map(str, arguments)))})"
+        return f"ConvBlock({tidy(', '.join(map(str, arguments)))})"
 
     def _class(self, block: Block, path: str) -> str:
         """Define a class for the block, unless a like one has it. Small constants are its arguments."""
@@ -210,12 +201,12 @@ class Standalone:
             lines.append(self._buffer(name, buffer, path))
             if buffer.numel() <= _LARGEST_LITERAL:
                 parameters.append(f"{name}: list")
-                arguments.append(f"{name}={_literal(buffer)}")
+                arguments.append(f"{name}={literal(buffer)}")
         inputs = ["x", *(["image"] if block.title.endswith(("Yolo", "Region")) else [])]
         inputs = [*inputs, *(f"x{n + 1}" for n in range(len(inputs), block.arity))][: block.arity]
         body = self._statements(block, inputs)
-        methods = [_method(f"__init__({', '.join(parameters)}) -> None", lines)] if lines[1:] else []
-        methods.append(_method(f"forward(self, {', '.join(f'{name}: Tensor' for name in inputs)}) -> Tensor", body))
+        methods = [method(f"__init__({', '.join(parameters)}) -> None", lines)] if lines[1:] else []
+        methods.append(method(f"forward(self, {', '.join(f'{name}: Tensor' for name in inputs)}) -> Tensor", body))
         key = block.title, "(nn.Module):\n" + "\n\n".join(methods)
         namesakes = sum(title == block.title for title, _ in self._classes)
         title = f"{block.title}Layer" if hasattr(functional, block.title) or block.title == "Model" else block.title
@@ -244,7 +235,7 @@ class Standalone:
         uses[block.result] += 1
         results, lines, taken = [Code(name) for name in inputs], list[str](), set(inputs)
         for slot, (target, arguments) in enumerate(block.steps, start=block.arity):
-            operands = [results[a] if isinstance(a, int) else _number(a) for a in arguments or ()]
+            operands = [results[a] if isinstance(a, int) else number(a) for a in arguments or ()]
             if not isinstance(target, str):
                 code = self._call(target, operands)
             elif arguments is None:
@@ -275,18 +266,18 @@ class Standalone:
         keywords: dict[str, Any] = {}
         if isinstance(function, partial):
             keywords, function = function.keywords, function.func
-        first, texts = operands[0].within(_ATOM), [operand.text for operand in operands]
+        first, texts = operands[0].within(ATOM), [operand.text for operand in operands]
         if function in _INFIX:
             symbol, binding = _INFIX[function]
             return Code(
-                f"{operands[0].within(binding + (binding == _POWER))} {symbol} {operands[1].within(binding + 1)}",
+                f"{operands[0].within(binding + (binding == POWER))} {symbol} {operands[1].within(binding + 1)}",
                 binding,
             )
         if function is torch.narrow:
             return Code(f"{first}[:, {keywords['start'] or ''}:{keywords['start'] + keywords['length']}]")
         if function is functional.concat:
             return Code(f"torch.cat([{', '.join(texts)}], dim=1)")
-        settings = [f"{key}={_number(v).text if isinstance(v, float) else v}" for key, v in keywords.items() if v != ()]
+        settings = [f"{key}={number(v).text if isinstance(v, float) else v}" for key, v in keywords.items() if v != ()]
         if getattr(torch, function.__name__, None) is function and hasattr(Tensor, function.__name__):
             return Code(f"{first}.{function.__name__}({', '.join(texts[1:] + settings)})")
         return Code(f"{self._reference(function)}({', '.join(texts + settings)})")
@@ -296,29 +287,3 @@ class Standalone:
             self._helpers[thing.__name__] = re.sub(r"  # type: .*", "", inspect.getsource(thing))
             return str(thing.__name__)
         return f"{'nn' if isinstance(thing, type) else 'torch'}.{thing.__name__}"
-
-
-def _method(signature: str, lines: Sequence[str]) -> str:
-    return f"    def {signature}:\n" + textwrap.indent("\n".join(lines), " " * 8)
-
-
-def _number(value: float) -> Code:
-    return Code(f"{value:.8g}".replace("inf", "torch.inf"), _ATOM if value >= 0 else _PRODUCT)
-
-
-def _literal(buffer: Tensor) -> str:
-    return re.sub(
-        r"[\d.]+(e-?\d+)?",
-        lambda number: f"{float(number[0]):.7g}",
-        str(buffer.squeeze().tolist() if buffer.numel() > 1 else [buffer.item()]),
-    )
-
-
-def _string(text: str) -> str:
-    """A literal for any text, in double quotes where that needs no more escapes."""
-    literal = repr(text)
-    return literal if '"' in text or "'" in text else f'"{literal[1:-1]}"'
-
-
-def _tidy(settings: str) -> str:
-    return re.sub(r"\((\d+), \1\)", r"\1", settings)

@@ -32,7 +32,9 @@ def freeze(outputs: Sequence[Value], arrays: Mapping[str, Array]) -> list[Value]
             return new
         gain, shift = gain_and_shift(new)
         folded = apply(ops.Deferred(partial(_scaled, weight, gain), weight.shape))
-        return apply(producer.op, x, folded, constant(shift), name=producer.name)
+        bias = constant(shift)
+        folded.layer = bias.layer = old.layer
+        return apply(producer.op, x, folded, bias, name=producer.name)
 
     return rewrite(outputs, bind)
 

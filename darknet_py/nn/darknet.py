@@ -1,5 +1,6 @@
 """`Darknet`, the model that `dn.load` returns."""
 
+import copy
 from typing import Any
 
 import torch
@@ -87,6 +88,12 @@ class Darknet(nn.Module):
     def with_classes(self, names: Names) -> "Darknet":
         """A copy that predicts `names`, a list or a file. Classes that this model knows by name keep their weights."""
         return Darknet(with_classes(self.snapshot(), names))
+
+    def clone(self) -> "Darknet":
+        """A deep copy. Pruning leaves computed tensors on a module, which `copy.deepcopy` alone refuses."""
+        computed = [v for part in self.modules() for v in vars(part).values() if torch.is_tensor(v) and not v.is_leaf]
+        shared: dict[int, object] = {id(tensor): tensor.detach() for tensor in computed}
+        return copy.deepcopy(self, {**shared, id(self.network): self.network})
 
     def snapshot(self, check: bool = True) -> Model:
         """The network with the modules' arrays, each copied as it is looked up.

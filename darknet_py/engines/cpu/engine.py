@@ -25,7 +25,7 @@ class TunedEngine(Engine):
 
     def __init__(self, graph: Frozen, threads: int, processor: Processor | None = None) -> None:
         self._plan = Plan(graph, processor or host(), threads)
-        self._threads = threads
+        self.threads = threads
         self._callers = 0
         self._turn = threading.Condition()
         self._workspaces: list[tuple[Array, Array]] = []
@@ -34,11 +34,11 @@ class TunedEngine(Engine):
         return self._run_each([partial(self._copy, item) for item in x], state)
 
     def infer(
-        self, pictures: Sequence[Array], fits: Sequence[Fit], state: State | None = None
+        self, pictures: Sequence[Array], fits: Sequence[Fit], state: State | None = None, callers: int = 1
     ) -> tuple[list[Array], State]:
         if not self._plan.resize.steps:
             return super().infer(pictures, fits, state)
-        return self._run_each([partial(self._resize, *job) for job in zip(pictures, fits, strict=True)], state)
+        return self._run_each([partial(self._resize, *job) for job in zip(pictures, fits, strict=True)], state, callers)
 
     def profile(self, x: Array) -> list[tuple[int, str, float]]:
         """The layer, the method and the seconds of each step of one forward pass."""
@@ -50,21 +50,23 @@ class TunedEngine(Engine):
             self._copy(x[0], arena, scratches)
             times.append(time.perf_counter())
 
-        self._run(load, [], lambda: times.append(time.perf_counter()))
+        self._run(load, [], 1, lambda: times.append(time.perf_counter()))
         return [(*step, seconds) for step, seconds in zip(steps, np.diff(times).tolist(), strict=True)]
 
-    def _run_each(self, loaders: Sequence[Loader], state: State | None) -> tuple[list[Array], State]:
-        items = [self._run(load, [part[n : n + 1] for part in state or ()]) for n, load in enumerate(loaders)]
+    def _run_each(self, loaders: Sequence[Loader], state: State | None, callers: int = 1) -> tuple[list[Array], State]:
+        items = [self._run(load, [part[n : n + 1] for part in state or ()], callers) for n, load in enumerate(loaders)]
         outputs = items[0] if len(items) == 1 else [np.concatenate(arrays) for arrays in zip(*items, strict=True)]
         count = len(outputs) - len(self._plan.states)
         return outputs[:count], outputs[count:]
 
-    def _run(self, load: Loader, state: State, after_step: Callable[[], None] | None = None) -> list[Array]:
+    def _run(
+        self, load: Loader, state: State, callers: int, after_step: Callable[[], None] | None = None
+    ) -> list[Array]:
         plan = self._plan
         arrays = dict(plan.constants)
         for index, (number, shape) in enumerate(plan.states):
             arrays[number] = state[index] if state else np.zeros(shape, np.float32)
-        with self._workspace() as (arena, scratches):
+        with self._workspace(callers) as (arena, scratches):
             load(arena, scratches)
             for stage in plan.stages:
                 for number, part in stage.uploads.items():
@@ -96,17 +98,17 @@ class TunedEngine(Engine):
         self._plan.resize.run(arena, scratches)
 
     @contextmanager
-    def _workspace(self) -> Iterator[tuple[Array, Array]]:
+    def _workspace(self, callers: int) -> Iterator[tuple[Array, Array]]:
         with self._turn:
-            self._turn.wait_for(lambda: self._callers < self._threads)
+            self._turn.wait_for(lambda: self._callers < self.threads)
             self._callers += 1
-            threads = self._threads // self._callers
+            threads = max(1, self.threads // max(callers, self._callers))
             spare = self._workspaces.pop() if self._workspaces else None
         try:
             plan = self._plan
             arena, scratches = spare or (
                 aligned_zeros(plan.arena_size),
-                aligned_zeros(self._threads, plan.scratch_size),
+                aligned_zeros(self.threads, plan.scratch_size),
             )
             yield arena, scratches[:threads]
             self._workspaces.append((arena, scratches))  # Not after Ctrl-C, when helpers may still be writing to it.

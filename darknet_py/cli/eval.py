@@ -1,0 +1,63 @@
+import json
+from argparse import Namespace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from darknet_py.cli.operands import model_alone, runtime
+from darknet_py.cli.progress import progress_bar
+from darknet_py.datasets import read_dataset
+from darknet_py.detector import Detector
+from darknet_py.evaluate import evaluate
+from darknet_py.files import refuse_overwriting, replacing
+from darknet_py.names import class_names, names_in
+
+
+def run(args: Namespace) -> int:
+    model = model_alone(args)
+    args.names = class_names(model, args.names or names_in(args.data))
+    dataset = read_dataset(args.data, args.names, images=args.images)
+    # A missing extra should show before the long part.
+    if with_coco := args.coco or dataset.coco:
+        from darknet_py.evaluate.coco_ap import coco_scores
+    if args.output:
+        from darknet_py.evaluate.plots import save_plots
+
+    detector = Detector(model, letterbox=args.letterbox, **runtime(args, len(dataset.samples)))
+    settings = {key: getattr(args, key) for key in ("iou", "threshold", "nms", "points")}
+    evaluation = evaluate(detector, dataset, **settings, progress=partial(progress_bar, total=len(dataset.samples)))
+    facts, saved = evaluation.to_dict(), []
+    if with_coco:
+        facts["coco"], results = coco_scores(evaluation)
+    if args.output:
+        saved = save_plots(evaluation, Path(args.output))
+    if args.output and with_coco:
+        saved.append(Path(args.output, "detections.json"))
+        refuse_overwriting(saved, [args.data])
+        with replacing(saved[-1]) as scratch:
+            scratch.write_text(json.dumps(results), encoding="utf-8")
+    print(json.dumps(facts) if args.json else "\n".join([_table(facts), *(f"saved {path}" for path in saved)]))
+    return 0
+
+
+def _table(facts: dict[str, Any]) -> str:
+    rows = [row for row in facts["classes"] if row["truths"] or row["fp"]]
+    total = {**facts, "name": "all", "truths": facts["tp"] + facts["fn"], "ap": facts["map"]}
+    width = max(len(row["name"]) for row in [*rows, {"name": "class"}])
+    lines = [f"{'class':<{width}}  objects      AP  precision  recall      F1      TP      FP"]
+    lines += [
+        f"{row['name']:<{width}}{row['truths']:>9}{row['ap']:8.4f}{row['precision']:11.3f}{row['recall']:8.3f}"
+        f"{row['f1']:8.3f}{row['tp']:>8}{row['fp']:>8}"
+        for row in [*rows, total]
+    ]
+    empty = sum(not row["truths"] for row in facts["classes"])
+    lines += [
+        "",
+        f"mAP@{facts['iou']:g} = {facts['map']:.4f} on {facts['images']} pictures"
+        + f"; {empty} classes have no objects and count as 0" * bool(empty),
+        f"The counts are at threshold {facts['threshold']:g}. "
+        f"The best F1 is {facts['best_f1']:.3f}, at threshold {facts['best_threshold']:.3f}",
+    ]
+    if "coco" in facts:
+        lines.append("COCO " + ", ".join(f"{key} {value:.4f}" for key, value in list(facts["coco"].items())[:6]))
+    return "\n".join(lines)

@@ -1,0 +1,48 @@
+"""A progress bar, and Ctrl-C, in a loop over results."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from darknet_py.results import Detections
+
+
+def progress_bar(results: Iterable[Detections], total: int | None) -> Iterator[Detections]:
+    """Only on a terminal. `total` counts a video as one, until its first frame tells its length."""
+    if not sys.stderr.isatty():
+        yield from results
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=total, unit=" pictures", leave=False, delay=0.3, dynamic_ncols=True) as bar:
+        for found in results:
+            if bar.total and found.frame and found.frame.number == 0:
+                bar.total = found.frame.total and bar.total + found.frame.total - 1
+            bar.update()
+            yield found
+
+
+def say(text: str) -> None:
+    """Print a result at once, above the progress bar if there is one."""
+    if "tqdm" in sys.modules and sys.stdout.isatty():
+        sys.modules["tqdm"].tqdm.write(text)
+    else:
+        print(text, flush=True)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C until the block is done."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    pressed = []
+    before = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+    if pressed:
+        raise KeyboardInterrupt

@@ -1,0 +1,78 @@
+"""Frames from and to video, through PyAV."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from darknet_py.errors import DarknetError, ImageError
+from darknet_py.extras import needing
+from darknet_py.graph import Array
+from darknet_py.results import Frame
+from darknet_py.sources import Video
+
+with needing("video"):
+    import av
+
+_CAMERA_FORMAT = {"win32": "dshow", "darwin": "avfoundation"}.get(sys.platform, "v4l2")
+_TIMEOUT_SECONDS = 15
+
+
+def read_frames(video: Video) -> Iterator[tuple[Frame, Array]]:
+    """Each frame as upright RGB pixels."""
+    address = video.address
+    if video.is_camera and address.isdecimal() and _CAMERA_FORMAT == "v4l2":
+        address = f"/dev/video{address}"
+    elif Path(address).is_file():
+        address = str(Path(address).absolute())  # FFmpeg would take "12:30.mp4" for a protocol and a path.
+    kind = _CAMERA_FORMAT if video.is_camera else None
+    with _reporting(video.address, ImageError), av.open(address, format=kind, timeout=_TIMEOUT_SECONDS) as container:
+        if not container.streams.video:
+            raise ImageError(f"{video.address} has no video track")
+        stream = container.streams.video[0]
+        rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
+        for index, frame in enumerate(container.decode(stream)):
+            pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+            yield Frame(index, rate, stream.frames or None), pixels
+
+
+class VideoWriter:
+    """H.264, in the container that the suffix names. The file is whole once `close` returns."""
+
+    def __init__(self, path: Path, size: tuple[int, int], rate: Fraction, comment: str) -> None:
+        self._path, self._count = path, 0
+        with _reporting(path):
+            self._container = av.open(str(path), "w")
+            self._container.metadata["comment"] = comment
+            self._stream = self._container.add_stream("h264", rate, options={"preset": "veryfast"})
+        # Players expect colour at half resolution, which needs even sides.
+        self._stream.width, self._stream.height = (side + side % 2 for side in size)
+        self._stream.pix_fmt = "yuv420p"
+        self._stream.thread_type = "AUTO"
+
+    def write(self, image: Image.Image) -> None:
+        frame = av.VideoFrame.from_ndarray(np.asarray(image), "rgb24")
+        frame.pts, self._count = self._count, self._count + 1
+        with _reporting(self._path):
+            self._container.mux(self._stream.encode(frame))
+
+    def close(self) -> None:
+        with _reporting(self._path), self._container:
+            self._container.mux(self._stream.encode())
+
+
+def comment_of(path: Path) -> str | None:
+    with _reporting(path), av.open(str(path.absolute())) as container:
+        return container.metadata.get("comment")
+
+
+@contextmanager
+def _reporting(name: object, error: type[DarknetError] = DarknetError) -> Iterator[None]:
+    try:
+        yield
+    except av.FFmpegError as cause:
+        raise error(f"{name}: {cause.strerror}") from cause
