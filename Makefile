@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install test lint conformance bench clean
+.PHONY: install demo test lint conformance bench clean
 
 install: $(INSTALLED)
 
@@ -11,6 +11,9 @@ $(INSTALLED): setup.cfg pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable '.[video,eval,supervision,ray,dev]'
 	$(BIN)/python -m compileall -q darknet_py
 	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/darknet-py demo
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest

@@ -430,9 +430,30 @@ def yolov5s():
     return cfg
 
 
+def shapes():
+    training = {
+        "batch": 32,
+        "subdivisions": 1,
+        "momentum": 0.9,
+        "decay": 0.0005,
+        "learning_rate": 0.004,
+        "burn_in": 75,
+    }
+    training |= {"power": 2, "max_batches": 1500, "policy": "sgdr", "saturation": 1.5, "exposure": 1.3, "hue": 0.5}
+    cfg = Cfg("The built-in demo: six kinds of flat shape, as examples/draw_shapes.py draws them", 192, training)
+    cfg.stage("Backbone, down to stride 16")
+    for filters, stride in ((16, 2), (32, 2), (48, 2), (48, 1), (80, 2)):
+        cfg.conv(filters, 3, stride)
+    cfg.residuals(3, 40, 80)
+    cfg.stage("Head")
+    cfg.output(33)
+    cfg.add("yolo", mask=FINE, anchors="20,24, 32,39, 48,58", classes=6, num=3, jitter=0.15, ignore_thresh=0.6)
+    return cfg
+
+
 MODELS = (
     *(yolov1, yolov2, yolov2_tiny, yolov3, yolov3_tiny, yolov3_spp),
-    *(yolov4, yolov4_tiny, yolov5s, yolov7, yolov7_tiny, darknet53),
+    *(yolov4, yolov4_tiny, yolov5s, yolov7, yolov7_tiny, darknet53, shapes),
 )
 
 

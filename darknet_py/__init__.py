@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from darknet_py.nn import Darknet, load
     from darknet_py.results import Detections
     from darknet_py.sections import register_activation, register_section
+    from darknet_py.train.loss import Loss
 
 # Otherwise ONNX Runtime stores a device identifier and reports each session to its maker.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -24,6 +25,7 @@ __all__ = [
     "DarknetWarning",
     "Detections",
     "Detector",
+    "Loss",
     "load",
     "register_activation",
     "register_section",
@@ -35,6 +37,7 @@ _MODULES = {
     "Darknet": "nn",
     "Detections": "results",
     "Detector": "detector",
+    "Loss": "train.loss",
     "load": "nn",
     "register_activation": "sections",
     "register_section": "sections",

@@ -5,7 +5,7 @@ from itertools import accumulate
 from math import prod
 
 from darknet_py import zoo
-from darknet_py.network import Network
+from darknet_py.network import Layer, Network
 from darknet_py.weights import WeightsFile
 
 
@@ -35,7 +35,8 @@ def _causes(network: Network, file: WeightsFile, floats: float) -> Iterator[str]
             f"It is a backbone, with just the first {count} layers, and cannot predict anything until it is trained; "
             "dn.load(cfg, weights, partial=True) reads it."
         )
-    yield from _other_class_count(network, surplus)
+    if classes := fitting_classes(network, floats):
+        yield _class_advice(network, classes)
     first = network.layers[0]
     if first.kind == "convolutional" and first.stored:
         channels = network.input.channels + surplus * network.input.channels / prod(first.stored[-1].dims)
@@ -45,15 +46,23 @@ def _causes(network: Network, file: WeightsFile, floats: float) -> Iterator[str]
         yield f"That is the size of the official {known.file_name}."
 
 
-def _other_class_count(network: Network, surplus: float) -> Iterator[str]:
-    """The size of the layer before each head, or of a classifier's last, is linear in the number of classes."""
-    feeders = [(layer, end.head.inputs_per_class if end.head else 1) for layer, end in network.class_layers]
-    floats_per_class = sum(layer.floats_in_file / layer.output.channels * per_class for layer, per_class in feeders)
-    more = surplus / floats_per_class if floats_per_class else 0.0
-    if more and more.is_integer() and network.classes + more > 0:
-        settings = dict.fromkeys(
-            f"{'output' if layer.kind == 'connected' else 'filters'}={layer.output.channels + more * per_class:.0f}"
-            for layer, per_class in feeders
-        )
-        lines = ", ".join(str(layer.line) for layer, _ in feeders)
-        yield f"These weights fit classes={network.classes + more:.0f}, {', '.join(settings)} (line {lines})."
+def fitting_classes(network: Network, floats: float) -> int | None:
+    """The other class count that would need `floats` values, which grow in step with it."""
+    per_class = sum(layer.floats_in_file / layer.output.channels * outputs for layer, outputs in _feeders(network))
+    more = (floats - network.floats_in_file) / per_class if per_class else 0.0
+    return network.classes + int(more) if more and more.is_integer() and network.classes + more > 0 else None
+
+
+def _feeders(network: Network) -> list[tuple[Layer, int]]:
+    """The layers that score classes, each with its number of outputs for one."""
+    return [(layer, end.head.inputs_per_class if end.head else 1) for layer, end in network.class_layers]
+
+
+def _class_advice(network: Network, classes: int) -> str:
+    settings = dict.fromkeys(
+        f"{'output' if layer.kind == 'connected' else 'filters'}="
+        f"{layer.output.channels + (classes - network.classes) * outputs}"
+        for layer, outputs in _feeders(network)
+    )
+    lines = ", ".join(str(layer.line) for layer, _ in _feeders(network))
+    return f"These weights fit classes={classes}, {', '.join(settings)} (line {lines})."

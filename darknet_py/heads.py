@@ -80,9 +80,10 @@ class Head(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Yolo(Head):
-    """Anchors are in input pixels. With `new_coords`, the layer before has applied the logistic function."""
+    """Anchors are in input pixels; `mask` picks them from `all_anchors`. With `new_coords`, its input is squashed."""
 
     mask: tuple[int, ...]
+    all_anchors: tuple[tuple[float, float], ...]
     scale_x_y: float = 1.0
     new_coords: bool = False
 

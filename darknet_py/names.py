@@ -57,7 +57,7 @@ def read_names(path: StrPath) -> list[str]:
 
 def names_in(data: StrPath) -> StrPath | None:
     """`data`, if it is a .data file that points to names."""
-    return data if Path(data).suffix.lower() == ".data" and "names" in DataFile(data).values else None
+    return data if Path(data).suffix.lower() == ".data" and {"names", "labels"} & DataFile(data).values.keys() else None
 
 
 def as_list(names: Names) -> list[str]:

@@ -106,6 +106,14 @@ class Network:
     def states(self) -> list[tuple[Value, Value]]:
         return [state for layer in self.layers for state in layer.states]
 
+    @cached_property
+    def takes_other_sizes(self) -> bool:
+        try:
+            self.shapes([2 * side for side in self.size])
+        except ShapeError:
+            return False
+        return True
+
     def resize_rule(self, letterbox: bool | None = None) -> Rule:
         """How a picture is fitted to the input. `letterbox` overrides the cfg."""
         if not self.heads:

@@ -15,8 +15,8 @@ from darknet_py.network import Layer, Network
 from darknet_py.sections import lower
 from darknet_py.weights import fresh_array, write_weights
 
-# A class that is not trained yet should find nothing. Its logistic output starts near 0.01.
-_NEW_CLASS_BIAS = -4.6
+# An output that is not trained yet should find nothing. Its logistic function starts near 0.01.
+UNTRAINED_BIAS = -4.6
 
 
 def write_partial(model: Model, path: StrPath, layers: int) -> None:
@@ -35,11 +35,11 @@ def with_classes(model: Model, names: Names) -> Model:
     new = with_class_count(model.network, len(new_names))
     old_class = [old_names.index(name) if name in old_names else -1 for name in new_names]
     return Model(
-        new, transplant(model, new, old_class), replace(model.header, seen=0), model.weights_path, tuple(new_names)
+        new, _transplant(model, new, old_class), replace(model.header, seen=0), model.weights_path, tuple(new_names)
     )
 
 
-def transplant(model: Model, network: Network, old_class: list[int]) -> dict[str, Array]:
+def _transplant(model: Model, network: Network, old_class: list[int]) -> dict[str, Array]:
     """The model's arrays for `network`, whose class `c` is the model's `old_class[c]`, or new if that is -1."""
     arrays = dict(model.arrays)
     for (_, old_end), (layer, end) in zip(model.network.class_layers, network.class_layers, strict=True):
@@ -65,6 +65,10 @@ def with_class_count(network: Network, classes: int) -> Network:
         if end.head:
             edits[end.index, "classes"], edits[end.index, "counters_per_class"] = classes, None
     return lower(_edited(network.cfg, edits), network.conventions)
+
+
+def with_net_keys(network: Network, **numbers: int) -> Network:
+    return lower(_edited(network.cfg, {(-1, key): number for key, number in numbers.items()}), network.conventions)
 
 
 def _edited(cfg: Cfg, edits: dict[tuple[int, str], int | None]) -> Cfg:
@@ -98,5 +102,5 @@ def _old_rows(before: Array, after: Array, old_class: list[int]) -> Array:
 
 def _new_rows(stored: ops.Stored, end: Layer) -> Array:
     if stored.key.endswith("bias") and end.kind in ("yolo", "Gaussian_yolo"):
-        return np.full(stored.dims, _NEW_CLASS_BIAS, np.float32)
+        return np.full(stored.dims, UNTRAINED_BIAS, np.float32)
     return fresh_array(stored, seed=0) * np.float32(0.01 if stored.fill is None else 1)

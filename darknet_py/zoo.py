@@ -14,8 +14,11 @@ from darknet_py.heads import Yolo
 from darknet_py.network import Network
 
 _PACKAGE = Path(__file__).parent
-# A wheel has the checkout's cfg/ inside the package.
-FOLDER = _PACKAGE / "known" if (_PACKAGE / "known").is_dir() else _PACKAGE.parent / "cfg"
+# A wheel has the checkout's cfg/, weights/ and examples/ inside the package.
+_ROOT = _PACKAGE / "known" if (_PACKAGE / "known").is_dir() else _PACKAGE.parent
+FOLDER = _ROOT / "cfg"
+DEMO = "shapes"
+DEMO_PICTURE = _ROOT / "examples" / f"{DEMO}.jpg"
 _CONNECT_SECONDS, _READ_SECONDS = 3, 30
 
 
@@ -70,7 +73,9 @@ def packaged_cfg(name: StrPath) -> Path | None:
 def resolve(cfg: StrPath, weights: StrPath | None) -> tuple[StrPath, StrPath | None]:
     """Replace a known model's name with its cfg and, unless there are others, its official weights."""
     packaged = packaged_cfg(cfg)
-    if packaged and weights is None and str(cfg) in catalogue():
+    if packaged and weights is None and cfg == DEMO:
+        weights = _ROOT / "weights" / f"{DEMO}.weights"
+    elif packaged and weights is None and str(cfg) in catalogue():
         weights = download(str(cfg))
     return packaged or cfg, weights
 

@@ -240,7 +240,6 @@ def test_tiles_find_small_objects_once(capsys):
         return [sum(row.name == name for row in found[mask]) for (name, _), mask in zip(places, inside, strict=True)]
 
     plain, tiled = hits(detector(canvas)), hits(detector(canvas, tile=True))
-    print(f"of 24 objects, the plain run finds {np.count_nonzero(plain)} and tiles {np.count_nonzero(tiled)}")
     assert np.count_nonzero(plain) <= 2
     assert tiled == [1] * 24
     _, out, _ = cli(capsys, "detect", *trained("yolov4-tiny"), "--tile", "mosaic.jpg", "--json", "--classes", "bird")

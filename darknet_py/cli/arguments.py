@@ -8,7 +8,7 @@ from pathlib import Path
 
 from darknet_py import __version__
 
-DARKNET_COMMANDS = {"detector": ("test", "map", "valid", "demo"), "classifier": ("predict",)}
+DARKNET_COMMANDS = {"detector": ("test", "map", "valid", "demo", "train", "calc_anchors"), "classifier": ("predict",)}
 Group = argparse._ActionsContainer
 
 _SOURCES = "pictures, folders, globs, list files, videos, stream URLs, a camera's number, or - for standard input"
@@ -21,10 +21,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, operands: str, meaning: str) -> argparse.ArgumentParser:
+    def command(name: str, summary: str, operands: str, meaning: str, nargs: str = "+") -> argparse.ArgumentParser:
         usage = f"darknet-py {name} {operands} [options]"
         sub = commands.add_parser(name, help=summary, description=summary, usage=usage, allow_abbrev=False)
-        sub.add_argument("operands", nargs="+", metavar=operands, help=meaning)
+        sub.add_argument("operands", nargs=nargs, metavar=operands, help=meaning)
         sub.set_defaults(command=name)
         return sub
 
@@ -82,6 +82,30 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     onnx.add_argument("--precision", default="fp32", choices=("fp32", "fp16", "int8"))
     onnx.add_argument("--calibration", metavar="DIR", help="for int8: a folder of typical pictures")
 
+    train = command(
+        "train", "train or fine-tune a model", "CFG [WEIGHTS]", "full weights, a backbone or none; or a NAME"
+    )
+    train.add_argument("--data", required=True, metavar="F", help="a .data file, a list file, a folder or a COCO JSON")
+    train.add_argument("--output", required=True, metavar="DIR", help="for weights, checkpoint, chart and samples")
+    train.add_argument("--resume", action="store_true", help="go on from the checkpoint in the output folder")
+    train.add_argument("--seed", type=int, metavar="N", help="makes a run on the CPU repeatable")
+    recipe = train.add_argument_group("in place of the cfg's")
+    recipe.add_argument("--iterations", type=int, metavar="N", help="max_batches; burn_in and steps scale with it")
+    for flag in ("--batch", "--subdivisions", "--burn-in"):
+        recipe.add_argument(flag, type=int, metavar="N")
+    recipe.add_argument("--learning-rate", type=float, metavar="R")
+    recipe.add_argument("--size", type=_size, metavar="WxH")
+    _add_names(train)
+    _add_dialect(train)
+    _add_hardware(train)
+
+    anchors = command("anchors", "find anchors that suit a data set", "[CFG]", "gives the count and the size", "*")
+    anchors.add_argument("--data", required=True, metavar="F", help="a .data file, a list file or a folder")
+    anchors.add_argument("--count", type=int, metavar="K", help="default: the cfg's, or 9")
+    anchors.add_argument("--size", type=_size, metavar="WxH", help="default: the cfg's, or 416x416")
+
+    command("demo", "run the small built-in model", "[SOURCE...]", "default: its sample picture", "*")
+
     partial = command("partial", "keep the first N layers' weights", "CFG WEIGHTS OUTPUT N", "as in Darknet")
     _add_dialect(partial)
 
@@ -116,11 +140,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _add_darknet_flags(parser: Group) -> None:
-    for flag in "ext_output save_labels overwrite letter_box dont_show dontdraw_bbox".split():
+    for flag in "ext_output save_labels overwrite letter_box dont_show dontdraw_bbox map clear show_imgs show".split():
         parser.add_argument(f"-{flag}", action="store_true")
     for flag, default in {"thresh": 0.25, "hier": 0.5, "iou_thresh": 0.5, "time_limit_sec": 0.0}.items():
         parser.add_argument(f"-{flag}", type=float, default=default, metavar="X")
-    for flag in "points t c s i avgframes".split():
+    for flag in "points t c s i avgframes mAP_epochs num_of_clusters width height".split():
         parser.add_argument(f"-{flag}", type=int, default=0, metavar="N")
     for flag in "out out_filename prefix json_file_output gpus".split():
         parser.add_argument(f"-{flag}", metavar="TEXT")
@@ -150,8 +174,12 @@ def _add_runtime(parser: Group) -> None:
     parser.add_argument("--size", type=_size, metavar="WxH", help="the network's input size (default: the cfg's)")
     _add_dialect(parser)
     parser.add_argument("--engine", default="auto", metavar="E", help="auto, tuned, onnx, quick or torch")
-    parser.add_argument("--device", default="auto", metavar="D", help="auto or cpu")
-    parser.add_argument("--precision", default="fp32", metavar="P", help="fp32")
+    parser.add_argument("--precision", default="fp32", metavar="P", help="fp32, or on a GPU fp16")
+    _add_hardware(parser)
+
+
+def _add_hardware(parser: Group) -> None:
+    parser.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
     parser.add_argument("--threads", type=int, metavar="N", help="default: every core that the process may use")
 
 

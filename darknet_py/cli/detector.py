@@ -16,17 +16,20 @@ from darknet_py.datasets import read_dataset
 from darknet_py.detector import Detector, refuse
 from darknet_py.drawing import draw
 from darknet_py.engines import engine_for_job
-from darknet_py.errors import ImageError
+from darknet_py.errors import DarknetError, ImageError
 from darknet_py.evaluate import evaluate
-from darknet_py.files import refuse_overwriting
+from darknet_py.files import refuse_overwriting, replacing
 from darknet_py.labels import darknet_label_path
+from darknet_py.names import DataFile
 from darknet_py.outputs import LabelExistsError, json_array, save_picture, saving_video, write_labels
 from darknet_py.results import Detections
 from darknet_py.sources import listed_in
+from darknet_py.train.anchors import find_anchors
 
 
 def run(args: Namespace) -> int:
-    return {"test": _test, "map": _map, "valid": _valid, "demo": _demo}[action_of(args)](args)
+    actions = {"test": _test, "map": _map, "valid": _valid, "demo": _demo, "train": _train, "calc_anchors": _anchors}
+    return actions[action_of(args)](args)
 
 
 def _test(args: Namespace) -> int:
@@ -104,6 +107,69 @@ def _demo(args: Namespace) -> int:
             last = now
             if 0 < args.time_limit_sec < now - start:
                 break
+    return 0
+
+
+def _train(args: Namespace) -> int:
+    from darknet_py.train.trainer import Progress, train
+
+    if len(args.operands) not in (3, 4):
+        raise DarknetError("expected detector train DATA CFG [WEIGHTS]")
+    if "," in (args.gpus or ""):
+        raise DarknetError(
+            "for several GPUs, leave out -gpus and start with: torchrun --nproc-per-node N -m darknet_py"
+        )
+    data, (cfg, *weights) = DataFile(args.operands[1]), args.operands[2:]
+    folder, base, last = (
+        Path(data.values.get("backup", "backup")),
+        Path(cfg).name.partition(".")[0],
+        time.perf_counter(),
+    )
+
+    def report_and_save(now: Progress) -> None:
+        nonlocal last
+        seconds, last = time.perf_counter() - last, time.perf_counter()
+        print(
+            f"\n {now.iteration}: {now.loss:f}, {now.average_loss:f} avg loss, {now.rate:f} rate, {seconds:f} seconds, "
+            f"{now.images} images, {(now.iterations - now.iteration) * seconds / 3600:f} hours left",
+            flush=True,
+        )
+        if now.score is not None:
+            print(f"\n mean_average_precision (mAP@0.50) = {now.score:f} ")
+        if now.iteration % max(1, data.count("saveweights", 1000 if now.iterations < 10_000 else 10_000)) == 0:
+            now.model.save_weights(folder / f"{base}_{now.iteration}.weights")
+        if now.iteration == now.iterations:
+            now.model.save_weights(folder / f"{base}_final.weights")
+
+    device = (
+        f"cuda:{args.gpus or args.i}" if (args.gpus or args.i) not in ("0", 0, -1) else "cpu" if args.i < 0 else "auto"
+    )
+    train(
+        cfg,
+        *weights,
+        data=data.path,
+        output=folder,
+        on_step=report_and_save,
+        as_darknet=True,
+        clear=args.clear,
+        device=device,
+    )
+    return 0
+
+
+def _anchors(args: Namespace) -> int:
+    if len(args.operands) != 2 or min(args.width, args.height) < 1:
+        raise DarknetError("expected detector calc_anchors DATA -num_of_clusters K -width W -height H")
+    dataset = read_dataset(DataFile(args.operands[1]), None, "train")
+    anchors = find_anchors(dataset, args.num_of_clusters or 5, (args.width, args.height))
+    counters, pairs = (
+        f"counters_per_class = {', '.join(map(str, anchors.counts))}",
+        anchors.text(decimals=args.width <= 32),
+    )
+    for name, text in (("counters_per_class.txt", counters), ("anchors.txt", pairs)):
+        with replacing(name) as scratch:
+            scratch.write_text(text)
+    print(f"{counters}\n\n avg IoU = {100 * anchors.average_iou:.2f} % \n\nanchors = {pairs}")
     return 0
 
 

@@ -15,6 +15,7 @@ with needing("eval"):
     from matplotlib.colors import PowerNorm
     from matplotlib.figure import Figure
 
+__all__ = ["Figure", "save_figure", "save_plots"]
 _NAMED_CURVES, _MATRIX_CLASSES = 8, 30
 
 

@@ -78,7 +78,7 @@ def _check_outputs(model: Model, written: Written, options: Options) -> float:
     shape = network.shapes(options.size or network.size)[network.input][1:]
     generator = np.random.default_rng(0)
     inputs = [generator.random((options.batch or 1, *shape), np.float32) for _ in range(2 if network.states else 1)]
-    reference = in_torch(lambda: Darknet(model), raw=options.raw)
+    reference = in_torch(lambda: Darknet(model), raw=options.raw and bool(network.heads))
     found, expected = written.outputs(inputs), reference.outputs(inputs)
     if not all(np.isfinite(ours[np.isfinite(theirs)]).all() for ours, theirs in zip(found, expected, strict=True)):
         raise DarknetError(f"the {options.precision} export gives values that are not finite; nothing was written")

@@ -167,7 +167,8 @@ def add_picture_handling(model: onnx.ModelProto, network: Network, options: Opti
     for index, node in enumerate(before.node):
         graph.node.insert(index, node)
     graph.node.extend(after.node)
-    graph.initializer.extend([*before.initializer, *after.initializer])
+    used = {name for node in graph.node for name in node.input}
+    graph.initializer.extend(tensor for tensor in (*before.initializer, *after.initializer) if tensor.name in used)
     graph.input[0].CopyFrom(before.input[0])
     del graph.output[0]
     for index, output in enumerate(after.output):

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from darknet_py.engines.base import Frozen
-from darknet_py.errors import ShapeError
 from darknet_py.export.onnx_graph import OnnxGraph
 from darknet_py.export.onnx_proto import element_type, proto
 from darknet_py.export.options import Options
-from darknet_py.graph import Shape, Value
+from darknet_py.graph import Value
 from darknet_py.model import Model
-from darknet_py.network import Layer, Network
+from darknet_py.network import Layer
 
 
 def title(layer: Layer) -> str:
@@ -35,8 +34,8 @@ def build_onnx(model: Model, options: Options, layers: Sequence[Layer] = ()) -> 
         *(new for _, new in network.states),
     ]
     original = dict(zip([*frozen.inputs, *frozen.outputs], originals, strict=True))
-    larger = None if options.size or options.end_to_end else _shapes_at_another_size(network)
-    dynamic = larger is not None
+    dynamic = not (options.size or options.end_to_end) and network.takes_other_sizes
+    larger = network.shapes([2 * side for side in size]) if dynamic else None
     graph = OnnxGraph(dynamic, {layer.index: title(layer) for layer in network.layers})
     batch: int | str = 1 if options.end_to_end else options.batch or "batch"
 
@@ -89,11 +88,3 @@ def _joined(graph: OnnxGraph, rows: Sequence[Value], width: int) -> str:
         for tensor, value in zip(tensors, rows, strict=True)
     ]
     return graph.node("Concat", *padded, axis=1) if len(padded) > 1 else padded[0]
-
-
-def _shapes_at_another_size(network: Network) -> dict[Value, Shape] | None:
-    """None if the network runs only at its cfg's size."""
-    try:
-        return network.shapes([2 * side for side in network.size])
-    except ShapeError:
-        return None

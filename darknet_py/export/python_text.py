@@ -35,7 +35,7 @@ def _wrapped(statement: str, width: int) -> str:
     start, parts = f"{statement[: value.col_offset]}(", [statement[value.col_offset :]]
     if isinstance(value, ast.Call) and (value.args or value.keywords):
         start = statement[: value.func.end_col_offset] + "("
-        parts = [statement[part.col_offset : part.end_col_offset] for part in (*value.args, *value.keywords)]
+        parts = [ast.get_source_segment(statement, part) or "" for part in (*value.args, *value.keywords)]
     body = ", ".join(parts)
     if len(body) > width - 4 and len(parts) > 1:
         body = "".join(f"{part},\n" for part in parts).rstrip()

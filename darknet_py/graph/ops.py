@@ -175,6 +175,13 @@ class BatchNorm(Op):
     """Inputs: x, scale, bias, mean, variance."""
 
 
+@dataclass(frozen=True)
+class Dropout(Op):
+    """The identity, except in training."""
+
+    probability: float
+
+
 # Arithmetic
 
 

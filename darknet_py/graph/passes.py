@@ -14,7 +14,7 @@ from darknet_py.graph.value import Value, apply, concat, constant, rewrite, walk
 
 
 def freeze(outputs: Sequence[Value], arrays: Mapping[str, Array]) -> list[Value]:
-    """Make the stored arrays constants, with batch norm folded into the layer before it.
+    """Make the stored arrays constants, with batch norm folded into the layer before it and dropout left out.
 
     `arrays` must give a new array on each look-up, as those of a `Model` do.
     """
@@ -22,6 +22,8 @@ def freeze(outputs: Sequence[Value], arrays: Mapping[str, Array]) -> list[Value]
     def bind(old: Value, new: Value) -> Value:
         if isinstance(new.op, ops.Stored):
             return apply(ops.Deferred(partial(arrays.__getitem__, new.op.key), new.shape))
+        if isinstance(new.op, ops.Dropout):
+            return new.inputs[0]
         if not isinstance(new.op, ops.BatchNorm):
             return new
         producer = new.inputs[0]

@@ -39,6 +39,10 @@ class Darknet(nn.Module):
             self.sources.append([layer.index - 1 if value is previous else makers[value] for value in inputs])
             makers.setdefault(layer.output, layer.index)
         self.heads = [layer.index for layer in self.network.layers if layer.head]
+        # The layers that a loss takes the inputs of: the heads, or else a classifier's softmax.
+        last = next((layer for layer in reversed(self.network.layers) if layer.kind != "cost"), self.network.layers[-1])
+        self.ends = self.heads or [last.index]
+        self._bypassed = self.ends if self.heads or last.kind == "softmax" else []
         self._last_reader = {source: index for index, sources in enumerate(self.sources) for source in sources}
         self._outlines = [_outline(module) for module in self.module_list]
         self._checked_size = self.network.size
@@ -48,7 +52,8 @@ class Darknet(nn.Module):
         """Run a (N, C, H, W) batch of floats in 0..1.
 
         A detector gives (N, boxes, 5 + classes): centre x, centre y, width and height in input pixels, objectness and
-        class probabilities; with `raw`, a list of its heads' inputs. Any other network gives its last layer's output.
+        class probabilities; any other network, its last layer's output. With `raw` it is a list of the heads' inputs,
+        or of a classifier's logits.
         """
         outputs = self._run(x, raw=raw, keep_all=False)
         found = [outputs[index] for index in self.heads or [len(self.sources) - 1]]
@@ -123,7 +128,7 @@ class Darknet(nn.Module):
         outputs = {IMAGE: x if x.dim() == 4 else x[:, :, None, None]}
         for index, module in enumerate(self.module_list):
             inputs = [outputs[source] for source in self.sources[index]]
-            outputs[index] = inputs[0] if raw and index in self.heads else module(*inputs)
+            outputs[index] = inputs[0] if raw and index in self._bypassed else module(*inputs)
             for source in self.sources[index]:
                 if not keep_all and self._last_reader[source] == index and source not in self.heads:
                     outputs.pop(source, None)

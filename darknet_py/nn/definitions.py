@@ -79,6 +79,8 @@ def define(op: ops.Op) -> Function:
             return ACTIVATIONS[op.name]()
         case ops.State():
             return functional.Memory(op.channels)
+        case ops.Dropout():
+            return nn.Dropout(op.probability)
         case ops.Upsample():
             return nn.Upsample(scale_factor=op.stride)
         case ops.Pool("max", 2, (2, 2), (0, 1)):

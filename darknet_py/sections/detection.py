@@ -85,6 +85,7 @@ def _yolo_options(layer: Builder) -> dict[str, Any]:
     return {
         "classes": layer.integer("classes", 20),
         "mask": tuple(mask),
+        "all_anchors": tuple(anchors[: max(count, max(mask) + 1)]),
         "anchors": tuple(anchors[index] for index in mask),
         "scale_x_y": layer.number("scale_x_y", 1),
         "distance_power": powers.get(nms_kind),

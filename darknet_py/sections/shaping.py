@@ -33,7 +33,12 @@ def reorg3d(layer: Builder) -> Value:
     return x.rearrange((x.channels, HEIGHT // s, s, WIDTH // s, s), _TO_DEPTH, result)
 
 
-@register_section("dropout", inert="probability dropblock dropblock_size_rel dropblock_size_abs")
+@register_section("dropout", inert="dropblock dropblock_size_rel dropblock_size_abs")
+def dropout(layer: Builder) -> Value:
+    probability = min(1, max(0, layer.number("probability", 0.2 if layer.alexeyab else 0.5)))
+    return apply(ops.Dropout(probability), layer.input, name="dropout")
+
+
 @register_section("cost", inert="type scale ratio noobj thresh")
 @register_section("contrastive", inert="classes temperature yolo_layer cls_normalizer max_delta contrastive_neg_max")
 @register_section("empty", "silence")

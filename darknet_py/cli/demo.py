@@ -1,0 +1,11 @@
+from argparse import Namespace
+
+from darknet_py import zoo
+from darknet_py.cli import detect
+from darknet_py.cli.arguments import parse
+
+
+def run(args: Namespace) -> int:
+    pictures = args.operands or [str(zoo.DEMO_PICTURE)]
+    print(f"darknet-py detect {zoo.DEMO} {' '.join(pictures)}")
+    return detect.run(parse(["detect", zoo.DEMO, *pictures]))

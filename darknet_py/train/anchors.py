@@ -1,0 +1,54 @@
+"""Anchors from labels, by k-means with 1 - IoU as the distance."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet_py.boxes import iou
+from darknet_py.datasets import Dataset
+from darknet_py.errors import DarknetError
+from darknet_py.graph import Array
+from darknet_py.resize import Size
+
+_ATTEMPTS, _MOST_ROUNDS, _MOST_BOXES = 5, 300, 50_000
+
+
+class Anchors(NamedTuple):
+    """`sizes` is (k, 2), smallest first. `counts` has the number of objects of each class."""
+
+    sizes: Array
+    average_iou: float
+    counts: list[int]
+
+    def text(self, decimals: bool) -> str:
+        return ", ".join(f"{w:2.4f},{h:2.4f}" if decimals else f"{w:3.0f},{h:3.0f}" for w, h in self.sizes.tolist())
+
+
+def find_anchors(dataset: Dataset, count: int, size: Size) -> Anchors:
+    """The best of a few attempts, for a network of `size`. The same labels give the same anchors."""
+    labels = np.concatenate([sample.labels for sample in dataset.samples])
+    boxes, rng = (labels[:, 3:] * size)[labels[:, 3:].all(axis=1)], np.random.default_rng(0)
+    distinct = np.unique(boxes, axis=0)
+    if not 0 < count <= len(distinct):
+        raise DarknetError(f"the labels have {len(distinct)} different box sizes, which cannot give {count} anchors")
+    sample = rng.permutation(boxes)[:_MOST_BOXES]
+    attempts = [_settle(rng.choice(distinct, count, replace=False), sample) for _ in range(_ATTEMPTS)]
+    fits = [float(_overlaps(boxes, centres).max(axis=1).mean()) for centres in attempts]
+    best = attempts[np.argmax(fits)]
+    return Anchors(best[np.argsort(best.prod(axis=1))], max(fits), np.bincount(labels[:, 0].astype(int)).tolist())
+
+
+def _settle(centres: Array, boxes: Array) -> Array:
+    before = np.empty(0, int)
+    for _ in range(_MOST_ROUNDS):
+        nearest = _overlaps(boxes, centres).argmax(axis=1)
+        if np.array_equal(nearest, before):
+            break
+        for index in np.unique(nearest):
+            centres[index] = boxes[nearest == index].mean(axis=0)
+        before = nearest
+    return centres
+
+
+def _overlaps(boxes: Array, centres: Array) -> Array:
+    return iou(np.pad(boxes, ((0, 0), (2, 0)))[:, None], np.pad(centres, ((0, 0), (2, 0))))

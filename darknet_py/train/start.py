@@ -1,0 +1,78 @@
+"""The model that training starts from: fresh, a backbone, or full weights, perhaps for other classes."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+
+from darknet_py import diagnosis, zoo
+from darknet_py.bundle import is_bundle
+from darknet_py.cfg import Cfg, read_cfg
+from darknet_py.errors import DarknetError, DarknetWarning, WeightsError
+from darknet_py.files import StrPath
+from darknet_py.heads import Region, Yolo
+from darknet_py.model import Model, assemble, open_model
+from darknet_py.names import Names, as_list, known_names
+from darknet_py.surgery import UNTRAINED_BIAS, with_class_count
+from darknet_py.weights import WeightsFile
+
+
+def starting_model(
+    cfg: StrPath,
+    weights: StrPath | None,
+    names: Names | None,
+    dialect: str | None,
+    seed: int,
+    say: Callable[[str], None],
+) -> Model:
+    """With its arrays in memory. Its header counts no pictures as seen, unless every layer comes from the file."""
+    if is_bundle(cfg):
+        model = open_model(cfg, weights, dialect=dialect)
+        return replace(model, arrays=dict(model.arrays), names=known_names(model, names))
+    is_known = zoo.packaged_cfg(cfg) is not None
+    cfg, weights = zoo.resolve(cfg, weights)
+    parsed, file = read_cfg(cfg), None if weights is None else WeightsFile(weights)
+    model = assemble(parsed, None, dialect or (file.header.dialect if file else None), seed=seed)
+    if names is not None and (count := len(as_list(names))) != model.network.classes and model.network.heads:
+        if not is_known:
+            raise DarknetError(
+                f"{names} has {count} names, but {cfg} has {model.network.classes} classes; "
+                "`darknet-py reclass` writes a cfg for them"
+            )
+        parsed = with_class_count(model.network, count).cfg
+
+    with warnings.catch_warnings(action="ignore", category=DarknetWarning):  # The cfg's have been given above.
+        model, fresh = _with_weights(parsed, file, dialect, seed, say)
+    arrays = dict(model.arrays)
+    for layer, end in model.network.class_layers:
+        if layer.index in fresh and isinstance(end.head, Yolo | Region):
+            # From Darknet's biases of 0, the first hundreds of iterations only learn that most cells are empty.
+            bias = next(arrays[stored.key] for stored in layer.stored if stored.key.endswith("bias"))
+            bias.reshape(-1, end.head.entries)[:, end.head.coords] = UNTRAINED_BIAS
+    header = replace(model.header, seen=0 if fresh else model.header.seen)
+    return replace(model, arrays=arrays, header=header, names=known_names(model, names))
+
+
+def _with_weights(
+    cfg: Cfg, file: WeightsFile | None, dialect: str | None, seed: int, say: Callable[[str], None]
+) -> tuple[Model, set[int]]:
+    """The model, and the layers of it that start fresh."""
+    blank = assemble(cfg, None, dialect or (file.header.dialect if file else None), seed=seed)
+    network = blank.network
+    if file is None:
+        say("Starting from scratch.")
+        return blank, set(range(len(network.layers)))
+    floats = file.floats_after(file.header)
+    try:
+        model = assemble(cfg, file, dialect, partial=True, seed=seed)
+    except WeightsError:
+        classes = diagnosis.fitting_classes(network, floats)
+        if classes is None:
+            raise
+        source = assemble(with_class_count(network, classes).cfg, file, dialect, seed=seed)
+        heads = {layer.index for layer, _ in network.class_layers}
+        say(f"{file.path} is for {classes} classes, not {network.classes}: loaded everything but the heads.")
+        arrays = {key: (blank if int(key.partition(".")[0]) in heads else source).arrays[key] for key in blank.arrays}
+        return replace(blank, arrays=arrays), heads
+    loaded = diagnosis.whole_layers(network, floats) or len(network.layers)
+    say(f"Starting from {file.path}" + (f", a backbone of {loaded} layers." if loaded < len(network.layers) else "."))
+    return model, set(range(loaded, len(network.layers)))

@@ -1,0 +1,48 @@
+"""The processes that `torchrun` starts, or just this one."""
+
+import os
+from collections.abc import Sequence
+from datetime import timedelta
+
+import torch
+import torch.distributed as distributed
+from torch import Tensor
+
+from darknet_py.engines.pytorch import torch_device
+
+# The others wait while the leader checks the data set or measures mAP.
+_PATIENCE = timedelta(hours=3)
+
+
+class Team:
+    def __init__(self, device: str) -> None:
+        self.size, self.rank = int(os.environ.get("WORLD_SIZE", "1")), int(os.environ.get("RANK", "0"))
+        self.device = torch_device(device)
+        if self.device.type == "cuda" and self.size > 1:
+            self.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+            torch.cuda.set_device(self.device)
+        self._owns_group = self.size > 1 and not distributed.is_initialized()
+        if self._owns_group:
+            distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo", timeout=_PATIENCE)
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def leaders(self, number: int) -> int:
+        """The number that the leader passes."""
+        tensor = torch.tensor([number * self.leads], device=self.device)
+        self.add_up([tensor])
+        return int(tensor)
+
+    def add_up(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each with its sum over the team, in one message."""
+        if self.size > 1:
+            flat = torch.cat([tensor.flatten() for tensor in tensors])
+            distributed.all_reduce(flat)
+            for tensor, total in zip(tensors, torch.split(flat, [tensor.numel() for tensor in tensors]), strict=True):
+                tensor.copy_(total.view(tensor.shape))
+
+    def close(self) -> None:
+        if self._owns_group:
+            distributed.destroy_process_group()
