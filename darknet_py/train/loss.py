@@ -21,7 +21,7 @@ class Loss:
     """The loss that a model's cfg asks for: `Loss(model)(model(x, raw=True), targets).backward()`.
 
     Its gradient is Darknet's, averaged over the batch. Darknet differentiates no formula, so its value is for display:
-    the sum of the squared deltas per picture, or a classifier's cross-entropy.
+    per picture, the sum of the squared deltas, with 1 - IoU for boxes under an IoU loss; or the cross-entropy.
     """
 
     def __init__(self, model: Darknet, reader: Reader | None = None) -> None:
@@ -47,11 +47,9 @@ class Loss:
             inputs = [x.detach().float() for x in raw]
             if self._keys:
                 truths = _truths(targets, inputs[0], self._network.classes)
-                deltas = [
-                    self._deltas(*each, truths, size, seen)
-                    for each in zip(self._layers, self._keys, inputs, strict=True)
-                ]
-                cost = torch.stack([delta.square().sum() for delta in deltas]).sum()
+                heads = zip(self._layers, self._keys, inputs, strict=True)
+                deltas, costs = zip(*(self._deltas(*each, truths, size, seen) for each in heads), strict=True)
+                cost = torch.stack(costs).sum()
             else:
                 deltas, cost = self._classify(inputs[0], torch.as_tensor(targets, device=inputs[0].device))
         pull = torch.stack([(x * delta).sum() for x, delta in zip(raw, deltas, strict=True)]).sum()
@@ -59,17 +57,19 @@ class Loss:
 
     def _deltas(
         self, layer: Layer, keys: Any, x: Tensor, truths: Truths, size: tuple[int, int] | None, seen: int
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor]:
+        """With the head's cost."""
+        if isinstance(layer.head, Yolo):
+            assert layer.head_input
+            pixels = size or [self._network.input.shape[n] * x.shape[n] / layer.head_input.shape[n] for n in (3, 2)]
+            yolo = YoloDeltas(layer.head, keys, x, truths, x.new_tensor(pixels))
+            return yolo.result, yolo.cost
         if isinstance(layer.head, Region):
-            return region_deltas(layer.head, keys, x, truths, seen)
-        if isinstance(layer.head, Detection):
-            return detection_deltas(layer.head, keys, x, truths)
-        assert isinstance(layer.head, Yolo)
-        assert layer.head_input
-        pixels = size or [
-            self._network.input.shape[axis] * x.shape[axis] / layer.head_input.shape[axis] for axis in (3, 2)
-        ]
-        return YoloDeltas(layer.head, keys, x, truths, x.new_tensor(pixels)).result
+            delta = region_deltas(layer.head, keys, x, truths, seen)
+        else:
+            assert isinstance(layer.head, Detection)
+            delta = detection_deltas(layer.head, keys, x, truths)
+        return delta, delta.square().sum()
 
     def _read_classifier(self, reader: Reader) -> None:
         last = self._layers[0]
@@ -84,7 +84,7 @@ class Loss:
         costs = [reader.options(layer) for layer in self._network.layers[last.index :] if layer.kind == "cost"]
         self._weight = (not options.flag("noloss")) + sum(cost.number("scale", 1) for cost in costs)
 
-    def _classify(self, x: Tensor, targets: Tensor) -> tuple[list[Tensor], Tensor]:
+    def _classify(self, x: Tensor, targets: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
         logits, tree = x.flatten(1) / self._temperature, self._layers[0].tree
         classes = logits.shape[1]
         if targets.shape == logits.shape[:1] and ((targets >= 0) & (targets < classes)).all():
@@ -95,9 +95,9 @@ class Loss:
             row, class_id = targets.nonzero().unbind(1)
             each = tree_errors(logits[row], class_id, tree) * targets[row, class_id, None]
             errors = torch.zeros_like(logits).index_add(0, row, each)
-            return [self._weight * errors.view(x.shape)], errors.square().sum()
+            return (self._weight * errors.view(x.shape),), errors.square().sum()
         wanted = targets * (1 - self._smoothing) + (1 - targets) * self._smoothing / max(1, classes - 1)
-        return [self._weight * (wanted - logits.softmax(1)).view(x.shape)], -(wanted * logits.log_softmax(1)).sum()
+        return (self._weight * (wanted - logits.softmax(1)).view(x.shape),), -(wanted * logits.log_softmax(1)).sum()
 
 
 def _read_keys(reader: Reader, layer: Layer) -> YoloKeys | RegionKeys | DetectionKeys:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from darknet_py.nn import Darknet
+from darknet_py.nn.definitions import BATCH_NORM_MOMENTUM
 from darknet_py.train.recipe import Schedule, Updating
 
 
@@ -15,6 +16,7 @@ class Optimiser:
 
     def __init__(self, model: Darknet, schedule: Schedule, layers: Sequence[Updating]) -> None:
         self._model, self._schedule, self._layers = model, schedule, layers
+        self._norms: list[Any] = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
         groups: dict[tuple[int, bool], list[Tensor]] = {}
         for name, parameter in model.module_list.named_parameters():
             is_kernel = parameter.dim() > 1 and not name.endswith("bias")
@@ -48,6 +50,11 @@ class Optimiser:
         )
         for module in self._model.module_list[: max(0, stopped)]:
             module.eval()
+        for norm in self._norms:
+            # A fresh layer starts from its first batch's statistics. From 0 and 1 it would take hundreds of
+            # batches to get near them, and the weights of a short run would be useless.
+            if iteration == 1 and not norm.running_mean.any():
+                norm.momentum = 1.0
         for group in self._torch.param_groups:
             layer = self._layers[group["layer"]]
             waiting = iteration <= layer.dont_update or iteration < layer.burnin_update * self._schedule.burn_in
@@ -57,6 +64,8 @@ class Optimiser:
 
     def step(self) -> None:
         self._torch.step()
+        for norm in self._norms:
+            norm.momentum = BATCH_NORM_MOMENTUM
         for group in self._torch.param_groups:
             if group["kernel"] and (limit := self._layers[group["layer"]].clip):
                 for parameter in group["params"]:

@@ -33,7 +33,7 @@ class YoloKeys:
 
 
 class YoloDeltas:
-    """`result` is minus the gradient at `raw`, for an input of `size` pixels."""
+    """`result` is minus the gradient at `raw`, for an input of `size` pixels. `cost` is for display."""
 
     def __init__(self, head: Yolo, keys: YoloKeys, raw: Tensor, truths: Truths, size: Tensor) -> None:
         self.head, self.keys, self.gaussian = head, keys, isinstance(head, GaussianYolo)
@@ -52,11 +52,17 @@ class YoloDeltas:
         self.delta = torch.zeros_like(entries)
         self.d_boxes, self.d_objectness = self.delta[:, : head.coords], self.delta[:, head.coords]
         self.d_classes = self.delta[:, head.coords + 1 :]
+        self._misfit = raw.new_zeros(())
         self._every_slot(truths)
         slot = self._each_truth(truths)
         if keys.iou_thresh < 1 or self.gaussian:
             slot = slot[self.d_objectness[slot] != 0]
             self.d_boxes[slot] /= (self.d_classes[slot] > 0).sum(dim=1, keepdim=True).clamp_min(1)
+        # The deltas of the IoU losses do not shrink as boxes improve, so 1 - IoU stands in for them.
+        by_deltas = keys.iou_loss == "mse" and not self.gaussian
+        self.cost = (
+            self.delta.square().sum() if by_deltas else self.delta[:, head.coords :].square().sum() + self._misfit
+        )
         self.result = self.grid.as_input(self.delta * keys.delta_normalizer)
 
     def _every_slot(self, truths: Truths) -> None:
@@ -138,8 +144,10 @@ class YoloDeltas:
             change[:, 1::2] = keys.uc_normalizer * pull * (z**2 / spread - 1 / (spread + 0.3))
         else:
             change[:] = weight * smallness * errors
+        boxes = self._boxes(slot)
+        self._misfit += keys.iou_normalizer * (1 - overlap(boxes, truth)).sum()
         if keys.iou_loss != "mse":
-            slope = _overlap_slope(self._boxes(slot), truth, keys.iou_loss)
+            slope = _overlap_slope(boxes, truth, keys.iou_loss)
             slope[:, :2] -= self._to_centre * slope[:, 2:]
             slope[:, 2:] *= 1 if self.head.new_coords else self.sizes[slot].exp()
             change[:, self.means] = weight * slope
