@@ -55,7 +55,9 @@ def lifelike(model: Model) -> Model:
     return replace(model, arrays=LazyArrays(model.network, make))
 
 
-def forward_jobs(model: Model, engine: Engine, size: Size, threads: int, batch: int = 1) -> dict[str, Job]:
+def forward_jobs(
+    model: Model, engine: Engine, size: Size, threads: int, batch: int = 1, with_openvino: bool = True
+) -> dict[str, Job]:
     """The peers run our plain export at a fixed shape, up to the heads' inputs, in float32."""
     shapes = model.network.shapes(size)
     generator = np.random.default_rng(0)
@@ -69,7 +71,7 @@ def forward_jobs(model: Model, engine: Engine, size: Size, threads: int, batch: 
     session = onnxruntime.InferenceSession(exported, settings, ["CPUExecutionProvider"])
     feed = {info.name: array for info, array in zip(session.get_inputs(), [x, *state], strict=True)}
     jobs: dict[str, Job] = {OURS: lambda: engine.forward(x, state), "ONNX Runtime": lambda: session.run(None, feed)}
-    if find_spec("openvino"):
+    if with_openvino and find_spec("openvino"):
         sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # Importing would report usage.
         import openvino
 
@@ -80,9 +82,11 @@ def forward_jobs(model: Model, engine: Engine, size: Size, threads: int, batch: 
     return jobs
 
 
-def detection_jobs(detector: Detector, weights: Path, picture: Array, threads: int) -> dict[str, Job]:
+def detection_jobs(
+    detector: Detector, weights: Path, picture: Array, threads: int, threshold: float = 0.25
+) -> dict[str, Job]:
     """From an array to detections. OpenCV sits out if it is missing or cannot read the model."""
-    jobs: dict[str, Job] = {OURS: lambda: detector(picture)}
+    jobs: dict[str, Job] = {OURS: lambda: detector(picture, threshold)}
     if find_spec("cv2"):
         import cv2
 
@@ -90,6 +94,6 @@ def detection_jobs(detector: Detector, weights: Path, picture: Array, threads: i
         with suppress(cv2.error, AttributeError):  # OpenCV 5 has no Darknet reader.
             peer = cv2.dnn.DetectionModel(cv2.dnn.readNetFromDarknet(str(detector.network.cfg.path), str(weights)))
             peer.setInputParams(scale=1 / 255, size=detector.size)
-            peer.detect(picture, 0.25, 0.45)
-            jobs["OpenCV"] = lambda: peer.detect(picture, 0.25, 0.45)
+            peer.detect(picture, threshold, 0.45)
+            jobs["OpenCV"] = lambda: peer.detect(picture, threshold, 0.45)
     return jobs

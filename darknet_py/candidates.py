@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_py.errors import DarknetError
-from darknet_py.graph import Array, constant
+from darknet_py.graph import Array, blank, constant
 from darknet_py.heads import Head, Place
 from darknet_py.network import Network
 from darknet_py.resize import Size
 
 # An exponent can overflow. Boxes this many pixels wide are nonsense either way, but finite ones stay comparable.
-_LARGEST_BOX = 1e9
+LARGEST_BOX = 1e9
 
 
 class Candidates(NamedTuple):
@@ -27,9 +27,7 @@ class Candidates(NamedTuple):
 class CandidateFinder:
     def __init__(self, network: Network, size: Size) -> None:
         shapes = network.shapes(size)
-        image, *maps = (
-            constant(np.broadcast_to(np.float32(0), shapes[v])) for v in (network.input, *network.raw_outputs)
-        )
+        image, *maps = (blank(shapes[value]) for value in (network.input, *network.raw_outputs))
         self._heads = [(head, head.place(x, image)) for head, x in zip(network.heads, maps, strict=True)]
 
     def __call__(self, raw: Sequence[Array], threshold: float) -> Candidates:
@@ -63,4 +61,4 @@ def _find(head: Head, place: Place, x: Array, threshold: float) -> Candidates:
         cell=constant(place.cell.array[..., cell]), anchor=constant(place.anchor.array[:, :, None, anchor, 0])
     )
     boxes = np.concatenate([part.array[0, :, 0] for part in head.boxes(chosen, place)]).T
-    return Candidates(np.minimum(boxes[slot], _LARGEST_BOX), scores, class_id, objectness[slot])
+    return Candidates(np.minimum(boxes[slot], LARGEST_BOX), scores, class_id, objectness[slot])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, overload
 
 import numpy as np
@@ -51,12 +53,18 @@ class Classifier(Predictor):
         if top < 1:
             raise DarknetError(f"top must be 1 or more, not {top}")
         if isinstance(source, list | tuple):
-            return self._in_batches(source, lambda each, _, inference: self._rank(inference, top, name_of(each)))
+            return self._in_batches(source, partial(self._classify, top))
         return self([source], top)[0]
 
     def _check_purpose(self, network: Network) -> None:
         if network.heads:
             raise DarknetError(f"{network.cfg.path} is a detector; use `detect` or dn.Detector")
+
+    def _classify(self, top: int, sources: Sequence[Source], callers: int) -> list[Classes]:
+        inferences, _ = self._infer(list(map(self._read, sources)), callers=callers)
+        return [
+            self._rank(inference, top, name_of(source)) for inference, source in zip(inferences, sources, strict=True)
+        ]
 
     def _rank(self, inference: Inference, top: int, source: str | None) -> Classes:
         tree = next((layer.tree for layer in reversed(self.network.layers) if layer.tree), None)

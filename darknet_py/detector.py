@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,6 +15,7 @@ from darknet_py import tiling
 from darknet_py.boxes import corners, suppress
 from darknet_py.candidates import CandidateFinder
 from darknet_py.engines import Settings
+from darknet_py.engines.base import Survivors
 from darknet_py.errors import DarknetError, ImageError, warn
 from darknet_py.files import StrPath
 from darknet_py.graph import Array
@@ -24,9 +24,9 @@ from darknet_py.model import Model
 from darknet_py.names import Names, class_ids
 from darknet_py.network import Network
 from darknet_py.predictor import Inference, Predictor, name_of
-from darknet_py.resize import Size
+from darknet_py.resize import Fit, Size
 from darknet_py.results import Detections, Frame
-from darknet_py.sources import Sources, Video, expand
+from darknet_py.sources import Sources, Video, expand, has_members
 from darknet_py.streaming import overlapped
 
 if TYPE_CHECKING:
@@ -87,9 +87,8 @@ class Detector(Predictor):
             return self([source], threshold, nms, **options)[0]
         search = self._search(threshold, nms, **options)
         if search.tile:
-            found = [self._in_tiles(self._read(each), search) for each in source]
-            return [_from(each, result, result.pixels) for each, result in zip(source, found, strict=True)]
-        return self._in_batches(source, lambda each, pixels, done: _from(each, self._decode(done, search), pixels))
+            return [self._in_tiles(search, each) for each in source]
+        return self._in_batches(source, partial(self._detect, search))
 
     def stream(
         self,
@@ -107,17 +106,14 @@ class Detector(Predictor):
         these and of pictures. A member that cannot be read goes to `on_error`, or is skipped with a warning.
         Results hold their pixels only with `keep_pictures`. Other options are those of a call.
         """
-        search, only = self._search(threshold, nms, **options), name_of(source)
-        if isinstance(source, int) or (
-            only and not os.path.isdir(only) and list(expand(only)) in ([only], [Video(only)])
-        ):
-            on_error = on_error or refuse
+        search = self._search(threshold, nms, **options)
+        on_error = on_error or (_skip if has_members(source) else refuse)
         with closing(overlapped(self._jobs(source, search, keep_pictures), self._workers)) as futures:
             for future in futures:
                 try:
                     found = future.result()
                 except ImageError as error:
-                    (on_error or _skip)(error)
+                    on_error(error)
                 else:
                     yield found
 
@@ -144,13 +140,10 @@ class Detector(Predictor):
 
     def _jobs(self, source: Sources, search: _Search, keep: bool) -> Iterator[Callable[[], Detections]]:
         def find(picture: Source, name: str | None, frame: Frame | None = None) -> Detections:
-            pixels = read_pixels(picture, max(3, self.network.input.channels)) if keep else self._read(picture)
-            fed = self._read(pixels)
-            if search.tile:
-                found = self._in_tiles(fed, search)
-            else:
-                found = self._decode(self._infer([fed], callers=self._workers)[0][0], search)
-            return replace(found, source=name, frame=frame, pixels=pixels if keep else None)
+            in_colour = keep and not hasattr(picture, "is_cuda")  # A grey network's results are drawn in colour.
+            pixels = read_pixels(picture, max(3, self.network.input.channels)) if in_colour else self._read(picture)
+            found = self._in_tiles(search, pixels) if search.tile else self._detect(search, [pixels], self._workers)[0]
+            return replace(found, source=name, frame=frame, pixels=pixels if in_colour else None)
 
         for item in expand(source):
             if not isinstance(item, Video):
@@ -166,28 +159,41 @@ class Detector(Predictor):
                         yield partial(find, pixels, item.address, frame)
                         continue
                     (inference,), state = self._infer([self._read(pixels)], state)  # Each frame needs the last one's.
-                    found = self._decode(inference, search)
+                    found = self._result(self._survivors(inference, search), inference.fit, search)
                     yield partial(replace, found, source=item.address, frame=frame, pixels=pixels if keep else None)
             except ImageError as error:
                 yield partial(refuse, error)
 
-    def _in_tiles(self, pixels: Array, search: _Search) -> Detections:
+    def _detect(self, search: _Search, sources: Sequence[Source], callers: int) -> list[Detections]:
+        pictures = list(map(self._read, sources))
+        fits, found = self._fits(pictures), list[Survivors | None]([None] * len(pictures))
+        if self.engine.finds_boxes:
+            found = self.engine.find_boxes(pictures, fits, search.threshold, search.nms)
+        if left := [pixels for pixels, survivors in zip(pictures, found, strict=True) if survivors is None]:
+            inferences = iter(self._infer(left, callers=callers)[0])
+        return [
+            _from(source, self._result(survivors or self._survivors(next(inferences), search), fit, search), pixels)
+            for source, pixels, fit, survivors in zip(sources, pictures, fits, found, strict=True)
+        ]
+
+    def _in_tiles(self, search: _Search, source: Source) -> Detections:
         assert search.tile
+        pixels = self._read(source)
         tiles = list(tiling.windows((pixels.shape[1], pixels.shape[0]), search.tile, search.overlap))
         pieces = [pixels[top:bottom, left:right] for left, top, right, bottom in tiles]
-        found = self._in_batches(pieces, lambda _, __, inference: self._decode(inference, search))
-        return replace(found[0] if len(found) == 1 else tiling.merge(tiles, found, search.nms), pixels=pixels)
+        found = self._in_batches(pieces, partial(self._detect, search))
+        return _from(source, found[0] if len(found) == 1 else tiling.merge(tiles, found, search.nms), pixels)
 
-    def _decode(self, inference: Inference, search: _Search) -> Detections:
+    def _survivors(self, inference: Inference, search: _Search) -> Survivors:
         boxes, scores, class_id, _ = self._find_candidates(inference.raw, search.threshold)
-        if search.classes is not None:
-            wanted = np.isin(class_id, search.classes)
-            boxes, scores, class_id = boxes[wanted], scores[wanted], class_id[wanted]
-        fractions = corners(inference.fit.to_fractions(boxes))
-        kept = suppress(fractions, scores, class_id, search.nms, self._distance_power)
-        size = inference.fit.source
-        xyxy = fractions[kept] * np.array(size * 2, np.float32)
-        return Detections(xyxy, scores[kept], class_id[kept], size, self.names)
+        fractions = inference.fit.to_fractions(boxes)
+        kept = suppress(corners(fractions), scores, class_id, search.nms, self._distance_power)
+        return Survivors(fractions[kept], scores[kept], class_id[kept])
+
+    def _result(self, survivors: Survivors, fit: Fit, search: _Search) -> Detections:
+        xyxy = corners(survivors.boxes) * np.array(fit.source * 2, np.float32)
+        found = Detections(xyxy, survivors.scores, survivors.class_id, fit.source, self.names)
+        return found if search.classes is None else found[np.isin(found.class_id, search.classes)]
 
     @cached_property
     def _find_candidates(self) -> CandidateFinder:
@@ -206,7 +212,9 @@ def check_thresholds(**thresholds: float) -> None:
 
 def _from(source: Source, found: Detections, pixels: Array | None) -> Detections:
     """A file can be read again, so a long list of results need not hold its pixels."""
-    return replace(found, source=name_of(source), pixels=None if name_of(source) else pixels)
+    return replace(
+        found, source=name_of(source), pixels=pixels if isinstance(pixels, np.ndarray) and not name_of(source) else None
+    )
 
 
 def refuse(error: DarknetError) -> NoReturn:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.graph import Array, Value, apply, concat, constant, ops
+from darknet_py.graph import Array, Value, apply, blank, concat, constant, ops
 from darknet_py.tree import Tree
 
 
@@ -193,7 +193,7 @@ class Detection(Head):
         return apply(ops.Gather(order, len(flat)), x.flatten()).rearrange((self.entries, count, cells)).named("slots")
 
     def place(self, x: Value, image: Value) -> Place:
-        return super().place(constant(np.zeros((1, 1, self.side, self.side))), image)
+        return super().place(blank((1, 1, self.side, self.side)), image)
 
     def objectness(self, slots: Value) -> Value:
         return slots.slice(4, 5)

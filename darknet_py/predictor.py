@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from darknet_py.engines import Settings, start_engine
 from darknet_py.engines.base import State
@@ -79,28 +79,34 @@ class Predictor:
         """Refuse a network of the wrong kind."""
 
     def _read(self, source: Source) -> Array:
-        return read_pixels(source, self.network.input.channels)
+        channels = self.network.input.channels
+        if hasattr(source, "is_cuda"):  # A tensor, which is told without importing torch.
+            tensor: Any = source
+            is_picture = tensor.shape[2:] == (channels,) and str(tensor.dtype) == "torch.uint8" and tensor.numel()
+            return (
+                cast(Array, tensor)
+                if is_picture and self.engine.takes_tensors
+                else read_pixels(tensor.numpy(force=True), channels)
+            )
+        return read_pixels(source, channels)
+
+    def _fits(self, pictures: Sequence[Array]) -> list[Fit]:
+        return [Fit.of((pixels.shape[1], pixels.shape[0]), self.size, self.rule) for pixels in pictures]
 
     def _infer(
         self, pictures: Sequence[Array], state: State | None = None, callers: int = 1
     ) -> tuple[list[Inference], State]:
-        fits = [Fit.of((pixels.shape[1], pixels.shape[0]), self.size, self.rule) for pixels in pictures]
+        fits = self._fits(pictures)
         outputs, state = self.engine.infer(pictures, fits, state, callers)
         return [Inference(fit, [x[index : index + 1] for x in outputs]) for index, fit in enumerate(fits)], state
 
-    def _in_batches(self, sources: Sequence[Source], finish: Callable[[Source, Array, Inference], T]) -> list[T]:
-        """With several batches, they overlap."""
+    def _in_batches(self, sources: Sequence[Source], work: Callable[[Sequence[Source], int], list[T]]) -> list[T]:
+        """`work` takes a batch, and the number of threads that are each working on one."""
         size = self.engine.batch_size
         batches = [sources[start : start + size] for start in range(0, len(sources), size)]
-        workers = min(len(batches), self._workers)
-
-        def work(batch: Sequence[Source]) -> list[T]:
-            pictures = list(map(self._read, batch))
-            return list(map(finish, batch, pictures, self._infer(pictures, callers=workers)[0]))
-
-        if workers < 2:
-            return [result for batch in batches for result in work(batch)]
-        with closing(overlapped((partial(work, batch) for batch in batches), workers)) as futures:
+        if (workers := min(len(batches), self._workers)) < 2:
+            return [result for batch in batches for result in work(batch, 1)]
+        with closing(overlapped((partial(work, batch, workers) for batch in batches), workers)) as futures:
             return [result for future in futures for result in future.result()]
 
     @property

@@ -52,11 +52,17 @@ class Fit:
         columns, rows = (_taps(*axis, self.rule) for axis in zip(self.source, self.scaled, self.target, strict=True))
         return columns, rows
 
+    @property
+    def fraction_terms(self) -> tuple[Array, Array]:
+        """What `to_fractions` subtracts, and then divides by."""
+        # Like correct_yolo_boxes, this does not round an odd margin, though the pasting does.
+        margins = [(whole - part) / 2 for whole, part in zip(self.target, self.scaled, strict=True)]
+        return np.array([*margins, 0, 0], np.float32), np.array(self.scaled * 2, np.float32)
+
     def to_fractions(self, boxes: Array) -> Array:
         """(n, 4) centres and sizes in input pixels, as fractions of the picture."""
-        # Like correct_yolo_boxes, this does not round an odd margin, though the pasting does.
-        margin = np.subtract(self.target, self.scaled) / 2
-        fractions: Array = (boxes - np.array([*margin, 0, 0], np.float32)) / np.array(self.scaled * 2, np.float32)
+        offsets, divisors = self.fraction_terms
+        fractions: Array = (boxes - offsets) / divisors
         return fractions
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from PIL import Image
@@ -36,8 +37,8 @@ Sources = Source | Video | int | Iterable["Sources"]
 
 def expand(source: Sources) -> Iterator[Source | Video]:
     """The pictures and videos of a folder, glob, list file or iterable, in order. An iterable is read lazily."""
-    if isinstance(source, bytes | Image.Image | np.ndarray | Video):
-        yield source
+    if isinstance(source, bytes | Image.Image | np.ndarray | Video) or hasattr(source, "is_cuda"):
+        yield cast(Source | Video, source)
     elif isinstance(source, str | os.PathLike | int):
         yield from _expand_name(str(source))
     elif isinstance(source, Iterable):
@@ -47,6 +48,14 @@ def expand(source: Sources) -> Iterator[Source | Video]:
         raise ImageError(
             f"a source is a path, a picture, a camera's number or an iterable, not {type(source).__name__}"
         )
+
+
+def has_members(source: Sources) -> bool:
+    """Whether it is a collection, as opposed to one picture or video."""
+    if not isinstance(source, str | os.PathLike):
+        return not isinstance(source, bytes | Image.Image | np.ndarray | Video | int)
+    name = str(source)
+    return name.lower().endswith(_LIST_SUFFIXES) if os.path.isfile(name) else os.path.isdir(name) or _is_glob(name)
 
 
 def pictures_in(folder: Path) -> list[Path]:
@@ -71,10 +80,14 @@ def _expand_name(name: str) -> Iterator[str | Video]:
         yield Video(name, is_camera=True)
     elif re.match(r"\w{2,}://", name):
         yield Video(name)
-    elif re.search(r"[*?\[]", name):
+    elif _is_glob(name):
         yield from _media(sorted(glob.glob(name, recursive=True)), f"no pictures or videos match {name}")
     else:
         yield name
+
+
+def _is_glob(name: str) -> bool:
+    return "://" not in name and any(mark in name for mark in "*?[")
 
 
 def _media(paths: list[str], complaint: str) -> list[str | Video]:

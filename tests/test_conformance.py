@@ -95,7 +95,7 @@ def check_case(case):
         weights.unlink()
         saved.unlink(missing_ok=True)
     check_module(case, model)
-    for name in ("tuned", "onnx"):
+    for name in ("tuned", "onnx", "device"):
         check_engine(case, model.snapshot(), name)
     check_onnx_export(case, model)
 

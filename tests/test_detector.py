@@ -48,7 +48,8 @@ def test_engines_agree_and_eight_threads_give_the_serial_results(engine):
     serial = [rows(detector(pixels)) for pixels in pictures]
     with ThreadPoolExecutor(8) as pool:
         for found, expected in zip(pool.map(detector, pictures), serial, strict=True):
-            np.testing.assert_array_equal(rows(found), expected)
+            # The GPU engine batches whatever is waiting, and the last bits depend on the batch.
+            np.testing.assert_allclose(rows(found), expected, atol=1e-4 * (engine == "device"), rtol=0)
     assert corpus.check_detections(serial[0], rows(reference(pictures[0]))) == []
 
 

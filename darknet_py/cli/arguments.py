@@ -173,7 +173,7 @@ def _add_runtime(parser: Group) -> None:
     _add_names(parser)
     parser.add_argument("--size", type=_size, metavar="WxH", help="the network's input size (default: the cfg's)")
     _add_dialect(parser)
-    parser.add_argument("--engine", default="auto", metavar="E", help="auto, tuned, onnx, quick or torch")
+    parser.add_argument("--engine", default="auto", metavar="E", help="auto, tuned, onnx, quick, device or torch")
     parser.add_argument("--precision", default="fp32", metavar="P", help="fp32, or on a GPU fp16")
     _add_hardware(parser)
 

@@ -26,12 +26,22 @@ class Settings:
     threads: int | None = None
 
 
+class Survivors(NamedTuple):
+    """A picture's detections after NMS, best first. `boxes` are centres and sizes, as fractions of the picture."""
+
+    boxes: Array
+    scores: Array
+    class_id: Array
+
+
 class Engine(ABC):
     """A network at one input size. It holds no recurrent state, and can be called from many threads."""
 
     name: str
     threads: int
     batch_size = 1
+    takes_tensors = False
+    finds_boxes = False
 
     @abstractmethod
     def forward(self, x: Array, state: State | None = None) -> tuple[list[Array], State]:
@@ -46,6 +56,12 @@ class Engine(ABC):
         for pixels, fit, out in zip(pictures, fits, x, strict=True):
             resize(pixels, fit, out)
         return self.forward(x, state)
+
+    def find_boxes(
+        self, pictures: Sequence[Array], fits: Sequence[Fit], threshold: float, nms: float
+    ) -> list[Survivors | None]:
+        """For an engine that `finds_boxes` itself. None leaves a picture to `infer` and the host."""
+        raise NotImplementedError
 
 
 class Frozen(NamedTuple):

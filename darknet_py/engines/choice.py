@@ -13,24 +13,36 @@ from darknet_py.resize import Size
 if TYPE_CHECKING:
     from darknet_py.nn import Darknet
 
-ENGINES = ("auto", "tuned", "onnx", "quick", "torch")
+ENGINES = ("auto", "tuned", "onnx", "quick", "device", "torch")
 _FEW_PICTURES = 8
 
 
 def start_engine(model: Model, size: Size, settings: Settings, module: Darknet | None = None) -> Engine:
     """`module` is the one that `model` is a snapshot of, if any. The engine may change it."""
-    for name, choices in (("engine", ENGINES), ("device", ("auto", "cpu")), ("precision", ("fp32",))):
+    for name, choices in (("engine", ENGINES), ("precision", ("fp32", "fp16"))):
         if (value := getattr(settings, name)) not in choices:
-            raise DarknetError(f"{name}={value} is not available. {suggestion(str(value), choices)}")
+            raise DarknetError(f"{name}={value} is unknown. {suggestion(str(value), choices)}")
     if settings.threads is not None and settings.threads < 1:
         raise DarknetError(f"threads must be 1 or more, not {settings.threads}")
     model.network.shapes(size)
 
-    if settings.engine == "torch":
-        from darknet_py.engines.pytorch import TorchEngine
+    # The GPU engine has not been measured on a GPU, so only an explicit device selects it.
+    device = "cpu" if settings.device == "auto" else settings.device
+    engine = "device" if settings.engine == "auto" and device != "cpu" else settings.engine
+    if engine not in ("device", "torch") and device != "cpu":
+        raise DarknetError(f"engine {engine} runs only on the CPU, not on {device}")
+    if settings.precision == "fp16" and engine != "device":
+        raise DarknetError("precision fp16 is for a GPU; give device cuda")
+
+    if engine in ("device", "torch"):
+        from darknet_py.engines.device import DeviceEngine
+        from darknet_py.engines.pytorch import TorchEngine, torch_device
         from darknet_py.nn import Darknet
 
-        return TorchEngine(Darknet(model) if module is None else module, settings.threads)
+        if engine == "torch":
+            return TorchEngine(Darknet(model) if module is None else module, torch_device(device), settings.threads)
+        half, threads = settings.precision == "fp16", settings.threads or allowed_cores()
+        return DeviceEngine(model, size, torch_device(device), half, threads)
 
     graph, threads = Frozen.of(model, size), settings.threads or allowed_cores()
     if settings.engine in ("tuned", "auto"):

@@ -29,19 +29,21 @@ class TorchEngine(Engine):
     name = "torch"
     batch_size = 8
 
-    def __init__(self, module: Darknet, threads: int | None) -> None:
+    def __init__(self, module: Darknet, device: torch.device, threads: int | None) -> None:
         if threads:
             torch.set_num_threads(threads)
         self.threads = torch.get_num_threads()
-        self._module = module.to("cpu", torch.float32).eval()
+        self._module = module.to(device, torch.float32).eval()
+        self._device = device
         self._memories = module.memories()
         self._lock = threading.Lock() if self._memories else nullcontext()
 
     def forward(self, x: Array, state: State | None = None) -> tuple[list[Array], State]:
-        with self._lock, torch.inference_mode():
+        without_tf32 = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)  # It keeps only ten bits.
+        with self._lock, torch.inference_mode(), without_tf32 if self._device.type == "cuda" else nullcontext():
             for index, memory in enumerate(self._memories):
                 memory.state = torch.from_numpy(state[index]) if state else None
-            outputs = self._module(torch.from_numpy(x), raw=bool(self._module.heads))
+            outputs = self._module(torch.tensor(x, device=self._device), raw=bool(self._module.heads))
             outputs = outputs if self._module.heads else [outputs]
-            after = [memory.state.numpy() for memory in self._memories if memory.state is not None]
-        return [output.numpy() for output in outputs], after
+            after = [memory.state.cpu().numpy() for memory in self._memories if memory.state is not None]
+        return [output.cpu().numpy() for output in outputs], after

@@ -1,7 +1,7 @@
 """Tensor operations with known shapes: what a cfg is lowered to, and all that the back ends see."""
 
 from darknet_py.graph.ops import HEIGHT, WIDTH, Array, Shape
-from darknet_py.graph.value import Value, apply, concat, constant, placeholder, rewrite, walk
+from darknet_py.graph.value import Value, apply, blank, concat, constant, placeholder, rewrite, walk
 
 __all__ = [
     "HEIGHT",
@@ -10,6 +10,7 @@ __all__ = [
     "Shape",
     "Value",
     "apply",
+    "blank",
     "concat",
     "constant",
     "placeholder",

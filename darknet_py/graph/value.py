@@ -141,6 +141,11 @@ def constant(values: ArrayLike) -> Value:
     return Value(ops.Constant(array), (), array.shape)
 
 
+def blank(shape: Shape) -> Value:
+    """A constant that takes no memory, for ops that read only its shape."""
+    return constant(np.broadcast_to(np.float32(0), shape))
+
+
 def placeholder(shape: Shape) -> Value:
     return apply(ops.Input(shape))
 

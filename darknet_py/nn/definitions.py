@@ -92,6 +92,14 @@ def define(op: ops.Op) -> Function:
             return partial(pool, size=op.size, stride=op.stride, padding=op.padding)
         case ops.Conv():
             return partial(torch.conv2d, stride=op.stride, padding=op.padding, dilation=op.dilation, groups=op.groups)
+        case ops.Deconv():
+            return partial(torch.conv_transpose2d, stride=op.stride, padding=op.padding)
+        case ops.Linear():
+            return lambda x, *arrays: nn.functional.linear(x.flatten(1), *arrays)[:, :, None, None]
+        case ops.BatchNorm():
+            return lambda x, scale, bias, mean, variance: nn.functional.batch_norm(
+                x, mean, variance, scale, bias, eps=ops.BATCH_NORM_EPSILON
+            )
         case ops.Local():
             return partial(functional.local, stride=op.stride, sides=op.sides)
         case ops.Math():

@@ -1,0 +1,97 @@
+"""The work that the device does. After the resize, no shape depends on the data, so a CUDA graph can hold it."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from darknet_py.candidates import LARGEST_BOX
+from darknet_py.graph import Value, ops, rewrite, walk
+from darknet_py.graph.passes import expand
+from darknet_py.nn.boxes import centre_distance, overlap
+from darknet_py.nn.definitions import ACTIVATIONS, define
+from darknet_py.resize import BORDER, Fit
+
+# Buffers and loops need fixed sizes. A picture that needs more says so, and is finished on the host.
+CANDIDATES, NMS_ROUNDS = 512, 8
+
+
+class TorchGraph:
+    """Computes a frozen graph's `outputs` from `inputs`, channels-last."""
+
+    def __init__(
+        self, inputs: Sequence[Value], outputs: Sequence[Value], device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self._inputs, self._outputs = (
+            inputs,
+            rewrite(outputs, _only_torch_activations, {value: value for value in inputs}),
+        )
+        values = walk(self._outputs, inputs)
+        self._constants = {value: _tensor(value, device, dtype) for value in values if value.is_constant}
+        self._steps = [(value, define(value.op)) for value in values if not value.is_constant]
+        self._indices = {v: torch.tensor(v.op.indices, device=device) for v in values if isinstance(v.op, ops.Gather)}
+        self._last_reader = {source: value for value, _ in self._steps for source in value.inputs}
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        known: dict[Value, Tensor | float] = {**self._constants, **dict(zip(self._inputs, inputs, strict=True))}
+        for value, function in self._steps:
+            indices = [self._indices[value]] if value in self._indices else []
+            known[value] = function(*(known[source] for source in value.inputs), *indices)
+            for source in value.inputs:
+                if self._last_reader[source] is value and source not in self._outputs:
+                    known.pop(source, None)
+        return [torch.as_tensor(known[value]) for value in self._outputs]
+
+
+def resize(pixels: Tensor, fit: Fit, out: Tensor) -> None:
+    """`resize.resize` for tensors."""
+    columns, rows = fit.taps()
+    left, right, across, top, bottom, down = (torch.from_numpy(a).to(out.device) for a in (*columns[1:], *rows[1:]))
+    upper, lower = (
+        torch.lerp(pixels[line[:, None], left].float(), pixels[line[:, None], right].float(), across[:, None])
+        for line in (top, bottom)
+    )
+    out.fill_(BORDER)
+    out[:, rows.span, columns.span] = torch.lerp(upper, lower, down[:, None, None]).permute(2, 0, 1) / 255
+
+
+def select(rows: Tensor, settings: Tensor, gated: bool, distance_power: float | None) -> Tensor:
+    """Threshold and NMS for (N, boxes, 5 + classes) rows.
+
+    `settings` is (N, 10): the threshold, the NMS threshold, and the offsets and divisors of `Fit.to_fractions`. The
+    result is (N, candidates, 7), best first: the box as fractions, its score or 0 if it is out, its class, and whether
+    the picture's result is complete. With `gated`, objectness must pass the threshold too.
+    """
+    threshold, nms, offsets, divisors = torch.split(settings[:, None], [1, 1, 4, 4], dim=2)
+    scores = rows[..., 4:5] * rows[..., 5:]
+    passing = (scores > threshold) & (rows[..., 4:5] > threshold) if gated else scores > threshold
+    best, places = torch.where(passing, scores, 0).flatten(1).topk(min(CANDIDATES, scores[0].numel()))
+    places, by_place = places.sort(dim=1)  # Ties then fall as they do on the host.
+    best, by_score = best.gather(1, by_place).sort(dim=1, descending=True, stable=True)
+    places = places.gather(1, by_score)
+    slot, class_id = places // scores.shape[2], places % scores.shape[2]
+    boxes = (rows[..., :4].gather(1, slot[..., None].expand(-1, -1, 4)).clamp_max(LARGEST_BOX) - offsets) / divisors
+
+    a, b = boxes[:, :, None], boxes[:, None]
+    overlaps = overlap(a, b) if distance_power is None else overlap(a, b) - centre_distance(a, b) ** distance_power
+    beats = ((overlaps > nms) & (class_id[:, :, None] == class_id[:, None])).triu(1)
+    # A box stays if none that stays beats it. Repeating that settles the greedy result from the top down.
+    kept = before = best > 0
+    for _ in range(NMS_ROUNDS):
+        before, kept = kept, (best > 0) & ~(beats & kept[:, :, None]).any(dim=1)
+    complete = (kept == before).all(dim=1) & (passing.sum(dim=(1, 2)) <= best.shape[1])
+    columns = best * kept, class_id.float(), complete[:, None].expand_as(best).float()
+    return torch.cat([boxes, torch.stack(columns, dim=2)], dim=2)
+
+
+def _tensor(value: Value, device: torch.device, dtype: torch.dtype) -> Tensor | float:
+    if not value.shape:
+        return float(value.array)
+    layout = torch.channels_last if len(value.shape) == 4 else torch.contiguous_format
+    return torch.from_numpy(value.array.copy()).to(device, dtype).contiguous(memory_format=layout)
+
+
+def _only_torch_activations(old: Value, new: Value) -> Value:
+    if isinstance(new.op, ops.Activation) and new.op.name not in ACTIVATIONS:
+        return expand(new.op, new.inputs[0])
+    return new
