@@ -62,7 +62,13 @@ def test_kernels_compile_for_arm(triple):
     arm = compiler.Processor(triple, "generic", "", lanes=4, registers=32)
     swish = (("operand", (0,)), ("sigmoid", (0,)), ("mul", (0, 1)))
     for kernel in (
-        *(program.Worker(), kernels.Resize(3), kernels.Window("maximum", swish), kernels.Depthwise(9, swish)),
+        *(
+            program.Worker(),
+            kernels.Resize(3),
+            kernels.Interleave(3),
+            kernels.Window("maximum", swish),
+            kernels.Depthwise(9, swish),
+        ),
         *(kernels.Direct(6, 4, swish, look_ahead=True), kernels.Winograd(Tile(4), 6, 4, swish)),
     ):
         assert b"kernel" in compiler.compile_for(arm, compiler.source_of(kernel, arm))

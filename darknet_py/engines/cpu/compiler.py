@@ -6,7 +6,7 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -34,6 +34,10 @@ class Processor:
     @property
     def x86(self) -> bool:
         return self.triple.startswith("x86")
+
+    def for_channels(self, channels: int) -> "Processor":
+        """With shorter vectors for a thin map, whose padding would otherwise fill the cache."""
+        return replace(self, lanes=min(self.lanes, 4 if channels <= 4 else 8)) if channels <= 8 else self
 
 
 @cache

@@ -10,12 +10,15 @@ import numpy as np
 
 from darknet_py.engines.base import Engine, Frozen, State
 from darknet_py.engines.cpu.compiler import Processor, host
-from darknet_py.engines.cpu.planner import JOB_WORDS, Plan
+from darknet_py.engines.cpu.kernels import RESIZE_WORDS
+from darknet_py.engines.cpu.planner import JOB_WORDS, MOST_CHANNELS, Plan
 from darknet_py.engines.cpu.program import address, aligned_zeros
+from darknet_py.errors import ShapeError
 from darknet_py.graph import Array
 from darknet_py.resize import BORDER, Fit
 
-Loader = Callable[[Array, Array], None]
+# Tells the program where its input is, and returns the arrays that must live until it has run.
+Loader = Callable[[Array], object]
 
 
 class TunedEngine(Engine):
@@ -36,7 +39,7 @@ class TunedEngine(Engine):
     def infer(
         self, pictures: Sequence[Array], fits: Sequence[Fit], state: State | None = None, callers: int = 1
     ) -> tuple[list[Array], State]:
-        if not self._plan.resize.steps:
+        if self._plan.image.channels > MOST_CHANNELS:
             return super().infer(pictures, fits, state)
         return self._run_each([partial(self._resize, *job) for job in zip(pictures, fits, strict=True)], state, callers)
 
@@ -46,12 +49,12 @@ class TunedEngine(Engine):
         for stage in self._plan.stages:
             steps += stage.program.steps + [(stage.delegated_layer, "ONNX Runtime")] * bool(stage.delegated)
 
-        def load(arena: Array, scratches: Array) -> None:
-            self._copy(x[0], arena, scratches)
+        def load(arena: Array) -> object:
             times.append(time.perf_counter())
+            return self._copy(x[0], arena)
 
         self._run(load, [], 1, lambda: times.append(time.perf_counter()))
-        return [(*step, seconds) for step, seconds in zip(steps, np.diff(times).tolist(), strict=True)]
+        return [(*step, seconds) for step, seconds in zip(steps, np.diff(times).tolist(), strict=True) if step[0] >= 0]
 
     def _run_each(self, loaders: Sequence[Loader], state: State | None, callers: int = 1) -> tuple[list[Array], State]:
         items = [self._run(load, [part[n : n + 1] for part in state or ()], callers) for n, load in enumerate(loaders)]
@@ -67,7 +70,7 @@ class TunedEngine(Engine):
         for index, (number, shape) in enumerate(plan.states):
             arrays[number] = state[index] if state else np.zeros(shape, np.float32)
         with self._workspace(callers) as (arena, scratches):
-            load(arena, scratches)
+            _referenced = load(arena)
             for stage in plan.stages:
                 for number, part in stage.uploads.items():
                     part.view(arena)[...] = arrays[number][0]
@@ -83,19 +86,28 @@ class TunedEngine(Engine):
                         after_step()
         return [arrays[number] for number in plan.outputs]
 
-    def _copy(self, x: Array, arena: Array, scratches: Array) -> None:
-        for plane, values in zip(self._plan.image.view(arena), x, strict=True):
-            plane[...] = values
+    def _copy(self, x: Array, arena: Array) -> object:
+        image, planes = self._plan.image, np.ascontiguousarray(x, np.float32)
+        if planes.shape != (image.channels, *image.offsets.shape):
+            raise ShapeError(
+                f"the engine takes inputs of shape {(image.channels, *image.offsets.shape)}, not {x.shape}"
+            )
+        if image.channels > MOST_CHANNELS:
+            image.view(arena)[...] = planes
+        self._set_job(arena, [0] * RESIZE_WORDS + [address(planes), image.offsets[0, 0], x.shape[2], x.shape[1]])
+        return planes
 
-    def _resize(self, pixels: Array, fit: Fit, arena: Array, scratches: Array) -> None:
+    def _resize(self, pixels: Array, fit: Fit, arena: Array) -> object:
         image, (columns, rows) = self._plan.image, fit.taps()
         if fit.scaled != fit.target:
             image.view(arena)[...] = BORDER
         tables = columns.near, columns.far, rows.near, rows.far, columns.share, rows.share
         place = image.offsets[rows.start, columns.start], len(columns.near), len(rows.near)
-        job = [address(pixels), *pixels.strides, *place, *map(address, tables)]
-        arena[self._plan.job :][: 2 * JOB_WORDS].view(np.int64)[: len(job)] = job
-        self._plan.resize.run(arena, scratches)
+        self._set_job(arena, [address(pixels), *pixels.strides, *place, *map(address, tables), 0, 0, 0, 0])
+        return tables
+
+    def _set_job(self, arena: Array, words: list[int]) -> None:
+        arena[self._plan.job :][: 2 * JOB_WORDS].view(np.int64)[:] = words
 
     @contextmanager
     def _workspace(self, callers: int) -> Iterator[tuple[Array, Array]]:

@@ -15,6 +15,7 @@ from darknet_py.engines.cpu.compiler import Kernel
 from darknet_py.engines.cpu.winograd import Tile, transform
 from darknet_py.graph.fusion import Formula
 
+RESIZE_WORDS = 13
 Sums = list[list[Variable[Vector]]]
 
 
@@ -237,7 +238,7 @@ class Window(Kernel):
 class Resize(Kernel):
     """`resize.resize` for some rows of the input. In NumPy it takes longer than a small network does.
 
-    The job, which changes with each picture, is in the arena at `job`.
+    The job, which changes with each picture, is in the arena at `job`. With a height of 0, there is nothing to do.
     """
 
     channels: int
@@ -265,3 +266,21 @@ class Resize(Kernel):
                     )
                     value = blend(upper, lower, down.broadcast(y, self.channels)) * (1 / 255)
                     code.arena[origin + y * pitch + x * self.channels] = value
+
+
+@dataclass(frozen=True)
+class Interleave(Kernel):
+    """Some rows of an input that is already floats, from its planes. Its job follows that of `Resize`."""
+
+    channels: int
+
+    def emit(self, code: Code, job: Int, first_row: Int, rows: Int, pitch: Int) -> None:
+        words = Words(code, (code.arena + job).value) + RESIZE_WORDS
+        planes, origin, width, height = Floats.at(words[0]), words[1], words[2], words[3]
+        with code.when(height > 0):
+            for row in code.range(rows):
+                y = first_row + row
+                for x in code.range(width):
+                    for channel in range(self.channels):
+                        value = planes.broadcast((channel * height + y) * width + x, lanes=1)
+                        code.arena[origin + y * pitch + x * self.channels + channel] = value

@@ -11,14 +11,16 @@ import numpy as np
 from darknet_py.engines.base import Frozen
 from darknet_py.engines.cpu.compiler import Kernel, Processor
 from darknet_py.engines.cpu.convolution import Convolution, split, taps_of
-from darknet_py.engines.cpu.kernels import Depthwise, Resize, Window
+from darknet_py.engines.cpu.kernels import RESIZE_WORDS, Depthwise, Interleave, Resize, Window
 from darknet_py.engines.cpu.maps import ZEROS, Arena, Map, Part, channels_of, common_runs, round_up
 from darknet_py.engines.cpu.program import Program, Task, aligned_zeros
 from darknet_py.graph import Array, Value, ops, walk
 from darknet_py.graph.fusion import Formula, Group, fuse
 from darknet_py.graph.passes import gain_and_shift, is_depthwise, split_groups
 
-JOB_WORDS = 16
+JOB_WORDS = RESIZE_WORDS + 4
+# An input with more is not a picture, and NumPy copies it in.
+MOST_CHANNELS = 4
 _COPY: Formula = (("operand", (0,)),)
 _INPUT_BORDER = 3
 _MOST_UNROLLED_TAPS = 121
@@ -77,7 +79,7 @@ class Plan:
     def __init__(self, graph: Frozen, processor: Processor, threads: int) -> None:
         planner = _Planner(graph, processor, threads)
         self.stages, self.constants = planner.stages, planner.constants
-        self.image, self.job, self.resize = planner.image, planner.job, planner.resize
+        self.image, self.job = planner.image, planner.job
         self.states = [(planner.numbers[value], value.shape) for value in graph.inputs[1:]]
         self.outputs = [planner.numbers[value] for value in planner.outputs]
         self.arena_size, self.scratch_size = planner.arena.size + 64, round_up(planner.scratch, 16) + 16
@@ -94,29 +96,29 @@ class _Planner:
         self.stages: list[Stage] = []
         self.constants: dict[int, Array] = {}
         self.job = self.arena.reserve(2 * JOB_WORDS).start
-        self.image, self.resize = self._place_image(graph.inputs[0])
+        self._begin_stage()
+        self.image = self._place_image(graph.inputs[0])
         self.maps: dict[Value, Map] = {graph.inputs[0]: [self.image]}
 
         groups = fuse(self.outputs, _can_finish)
         self.last_use = {value: turn for turn, group in enumerate(groups) for value in group.inputs}
         self.last_use |= dict.fromkeys(self.outputs, len(groups))
         self.turn = 0
-        self._begin_stage()
         for ours, run in groupby(groups, _is_ours):
             (self._compute if ours else self._delegate)(list(run))
         self._download(self.outputs)
 
-    def _place_image(self, image: Value) -> tuple[Part, Program]:
+    def _place_image(self, image: Value) -> Part:
         _, channels, height, width = image.shape
         pitch = (width + 2 * _INPUT_BORDER) * channels
         first = self.arena.reserve((height + 2 * _INPUT_BORDER) * pitch).start + _INPUT_BORDER * (pitch + channels)
         offsets = np.add.outer(np.arange(height) * pitch, np.arange(width) * channels) + first
-        program = Program(self.processor)
-        if channels <= 4:
+        if channels <= MOST_CHANNELS:
             shares = split(height, 4 * self.threads)
             tasks = [{"job": self.job, "first_row": top, "rows": end - top, "pitch": pitch} for top, end in shares]
-            program.add(-1, "resize", Resize(channels), tasks)
-        return Part(offsets.astype(np.int32), channels, border=_INPUT_BORDER), program
+            for method, kernel in (("resize", Resize(channels)), ("input", Interleave(channels))):
+                self.stages[0].program.add(-1, method, kernel, tasks, self.processor)
+        return Part(offsets.astype(np.int32), channels, border=_INPUT_BORDER)
 
     # Stages
 
@@ -211,12 +213,12 @@ class _Planner:
         op, shape = (
             (core.op, weight.shape) if isinstance(core.op, ops.Conv) else (ops.Conv(), (core.channels, *x.shape[1:]))
         )
-        convolution = Convolution(op, shape, core.shape[2:], self.processor, self.threads)
+        convolution = Convolution(op, shape, core.shape[2:], self.processor.for_channels(core.channels), self.threads)
         output = self.arena.new_part(core.shape[2:], core.channels, convolution.pitch)
         kernel, tasks = convolution.plan(
             self.maps[x], weight.array, bias[0].array if bias else None, [output, *operands], formula
         )
-        self.stages[-1].program.add(self.layer, str(convolution.method), kernel, tasks)
+        self.stages[-1].program.add(self.layer, str(convolution.method), kernel, tasks, convolution.processor)
         self.scratch = max(self.scratch, convolution.scratch)
         return [output]
 
@@ -234,9 +236,10 @@ class _Planner:
         result = []
         for start, stop in common_runs([x, *others]):
             source, *operands = (channels_of(parts, start, stop)[0] for parts in (x, *others))
-            padded = np.pad(columns[start:stop], ((0, (start - stop) % self.lanes), (0, 0)))
-            packed = aligned_zeros(len(padded) // self.lanes, columns.shape[1], self.lanes)
-            packed[:] = padded.reshape(len(packed), self.lanes, -1).transpose(0, 2, 1)
+            lanes = self.processor.for_channels(stop - start).lanes
+            padded = np.pad(columns[start:stop], ((0, (start - stop) % lanes), (0, 0)))
+            packed = aligned_zeros(len(padded) // lanes, columns.shape[1], lanes)
+            packed[:] = padded.reshape(len(packed), lanes, -1).transpose(0, 2, 1)
             taps = taps_of(source, op, weight.shape[1:], sides).reshape(*sides, -1)
             kernel = Depthwise(taps.shape[2], formula)
             result.append(self._by_pixel("depthwise", kernel, taps, stop - start, operands, weights=packed))
@@ -285,11 +288,11 @@ class _Planner:
             {"table": table[first:], "pixels": last - first, "channels": channels, **arguments}
             for first, last in split(len(table), shares)
         ]
-        self.stages[-1].program.add(self.layer, method, kernel, tasks)
+        self.stages[-1].program.add(self.layer, method, kernel, tasks, self.processor.for_channels(channels))
         return output
 
     def _new_part(self, sides: Sequence[int], channels: int) -> Part:
-        return self.arena.new_part(sides, channels, round_up(channels, self.lanes))
+        return self.arena.new_part(sides, channels, round_up(channels, self.processor.for_channels(channels).lanes))
 
 
 def _maps_read(group: Group) -> list[Value]:

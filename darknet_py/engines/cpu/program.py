@@ -71,14 +71,13 @@ class Program:
 
     def __init__(self, processor: Processor) -> None:
         self.steps: list[tuple[int, str]] = []
-        self._processor = processor
         self._worker = _ENTRY(address_of(Worker(), processor))
         self._records: list[list[int]] = []
         self._starts = [0]
         self._arrays: list[Array] = []  # The records hold only their addresses.
 
-    def add(self, layer: int, method: str, kernel: Kernel, tasks: Iterable[Task]) -> None:
-        entry = address_of(kernel, self._processor)
+    def add(self, layer: int, method: str, kernel: Kernel, tasks: Iterable[Task], processor: Processor) -> None:
+        entry = address_of(kernel, processor)
         for task in tasks:
             arguments = [task[name] for name in parameters(type(kernel))]
             self._arrays += [argument for argument in arguments if isinstance(argument, np.ndarray)]
