@@ -75,17 +75,15 @@ def test_kernels_compile_for_arm(triple):
 
 
 def test_auto_picks_by_model_and_job():
-    assert dn.Detector(*write_model()).engine.name == "tuned"
+    assert [dn.Detector("shapes", size=side).engine.name for side in (192, 32)] == ["tuned", "onnx"]
     assert dn.Classifier(*write_model("[lstm] output=4 [softmax]")).engine.name == "onnx"
     assert [engine_for_job("auto", n) for n in (1, 1000, None)] == ["quick", "auto", "auto"]
     assert engine_for_job("torch", 1) == "torch"
 
 
 def test_compiling_is_announced_once_and_a_damaged_cache_is_mended():
-    write_model()
-    script = (
-        "import darknet_py as dn, numpy; print(dn.Detector('model.cfg', 'model.weights')(numpy.ones((9, 9), 'u1')))"
-    )
+    Path("file").touch()
+    script = "import darknet_py as dn, numpy; print(dn.Detector('shapes')(numpy.ones((9, 9), 'u1')))"
 
     def run(cache="cache"):
         environment = {**os.environ, "DARKNET_PY_CACHE": cache}
@@ -99,7 +97,7 @@ def test_compiling_is_announced_once_and_a_damaged_cache_is_mended():
     assert run() == (result, False)
     for entry in Path("cache/kernels").iterdir():
         entry.write_bytes(entry.read_bytes()[:-40])
-    assert run() == run(cache="model.cfg/not-a-folder") == (result, True)
+    assert run() == run(cache="file/not-a-folder") == (result, True)
     assert run() == (result, False)
 
 
@@ -113,10 +111,10 @@ def test_memory_stays_flat_over_changing_sizes_and_reloads():
         for size in range(2000):
             detector(large[: 20 + size % 701, : 20 + size % 389], threshold=0.9)
         for _ in range(25):
-            dn.Detector(*files)(large)
+            dn.Detector(*files, engine="tuned")(large)
 
     files, large = write_model(net="width=256 height=256 channels=3"), picture(800, 800)
-    detector = dn.Detector(*files)
+    detector = dn.Detector(*files, engine="tuned")
     work()
     before = resident()
     work()
@@ -124,7 +122,6 @@ def test_memory_stays_flat_over_changing_sizes_and_reloads():
 
 
 def test_bench_profiles_layers_and_races_the_peers(capsys):
-    cfg, _ = write_model()
-    status, out, _ = cli(capsys, "bench", cfg, "--rounds", "1")
+    status, out, _ = cli(capsys, "bench", "shapes", "--rounds", "1")
     assert status == 0
     assert all(word in out for word in ("convolutional", "GFLOP/s", "ONNX Runtime", "OpenVINO", "OpenCV"))

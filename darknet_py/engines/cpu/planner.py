@@ -25,6 +25,8 @@ _COPY: Formula = (("operand", (0,)),)
 _INPUT_BORDER = 3
 _MOST_UNROLLED_TAPS = 121
 _VECTORS_PER_TASK = 16_000
+# A smaller network is done in the tenth of a millisecond that it takes to wake our threads.
+_FEWEST_PRODUCTS = 20_000_000
 
 
 @dataclass
@@ -58,11 +60,13 @@ def has_kernel(value: Value) -> bool:
 
 
 def suits(graph: Frozen) -> bool:
-    """Whether the engine should beat ONNX Runtime: it has convolutions to do, and seldom has to hand work over."""
+    """Whether the engine should beat ONNX Runtime: it has enough convolution to do, and seldom hands work over."""
     groups = fuse(graph.outputs, _can_finish)
     handovers = sum(not ours for ours, _ in groupby(groups, _is_ours))
-    convolutions = sum(group.core is not None and isinstance(group.core.op, ops.Conv) for group in groups)
-    return convolutions > 3 * handovers
+    convolutions = [group.core for group in groups if group.core and isinstance(group.core.op, ops.Conv)]
+    # On a map of a few pixels the time goes to reading weights, which nothing here makes quicker.
+    work = sum(prod(conv.shape) * prod(conv.inputs[1].shape[1:]) for conv in convolutions if prod(conv.shape[2:]) > 4)
+    return len(convolutions) > 3 * handovers and work >= _FEWEST_PRODUCTS
 
 
 def _is_ours(group: Group) -> bool:
