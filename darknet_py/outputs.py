@@ -139,7 +139,7 @@ def saving_video(path: Path, first: Detections) -> Iterator["VideoWriter"]:
     from darknet_py.video import VideoWriter
 
     assert first.frame
-    with replacing(path) as scratch, closing(VideoWriter(scratch, first.size, first.frame.rate, _MARK)) as writer:
+    with replacing(path) as scratch, closing(VideoWriter(path, scratch, first.size, first.frame.rate, _MARK)) as writer:
         yield writer
 
 

@@ -41,12 +41,13 @@ def read_frames(video: Video) -> Iterator[tuple[Frame, Array]]:
 
 
 class VideoWriter:
-    """H.264, in the container that the suffix names. The file is whole once `close` returns."""
+    """H.264, in the container that the suffix names. It writes `scratch`, on behalf of `path`."""
 
-    def __init__(self, path: Path, size: tuple[int, int], rate: Fraction, comment: str) -> None:
+    def __init__(self, path: Path, scratch: Path, size: tuple[int, int], rate: Fraction, comment: str) -> None:
         self._path, self._count = path, 0
+        self._failure: DarknetError | None = None
         with _reporting(path):
-            self._container = av.open(str(path), "w")
+            self._container = av.open(str(scratch), "w")
             self._container.metadata["comment"] = comment
             self._stream = self._container.add_stream("h264", rate, options={"preset": "veryfast"})
         # Players expect colour at half resolution, which needs even sides.
@@ -57,12 +58,24 @@ class VideoWriter:
     def write(self, image: Image.Image) -> None:
         frame = av.VideoFrame.from_ndarray(np.asarray(image), "rgb24")
         frame.pts, self._count = self._count, self._count + 1
-        with _reporting(self._path):
-            self._container.mux(self._stream.encode(frame))
+        self._encode(frame)
 
     def close(self) -> None:
-        with _reporting(self._path), self._container:
-            self._container.mux(self._stream.encode())
+        try:
+            self._encode(None)
+        finally:
+            with _reporting(self._path):
+                self._container.close()
+
+    def _encode(self, frame: av.VideoFrame | None) -> None:
+        if self._failure:  # FFmpeg crashes if it is given more after a failed write.
+            raise self._failure
+        try:
+            with _reporting(self._path):
+                self._container.mux(self._stream.encode(frame))
+        except DarknetError as error:
+            self._failure = error
+            raise
 
 
 def comment_of(path: Path) -> str | None:

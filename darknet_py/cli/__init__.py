@@ -28,9 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return report(DarknetError("out of memory"))
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:  # Files report their own errors, so this is from standard output.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
-        return _PIPE_CLOSED
+        return _PIPE_CLOSED if isinstance(error, BrokenPipeError) else report(error)
     return status
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 ENGINES = ("auto", "tuned", "onnx", "quick", "device", "torch")
 _FEW_PICTURES = 8
+_MOST_THREADS = 1024
 
 
 def start_engine(model: Model, size: Size, settings: Settings, module: Darknet | None = None) -> Engine:
@@ -22,8 +23,8 @@ def start_engine(model: Model, size: Size, settings: Settings, module: Darknet |
     for name, choices in (("engine", ENGINES), ("precision", ("fp32", "fp16"))):
         if (value := getattr(settings, name)) not in choices:
             raise DarknetError(f"{name}={value} is unknown. {suggestion(str(value), choices)}")
-    if settings.threads is not None and settings.threads < 1:
-        raise DarknetError(f"threads must be 1 or more, not {settings.threads}")
+    if settings.threads is not None and not 1 <= settings.threads <= _MOST_THREADS:
+        raise DarknetError(f"threads must be from 1 to {_MOST_THREADS}, not {settings.threads}")
     model.network.shapes(size)
 
     # The GPU engine has not been measured on a GPU, so only an explicit device selects it.

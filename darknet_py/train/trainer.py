@@ -28,6 +28,7 @@ from darknet_py.nn import Darknet
 from darknet_py.sections import lower
 from darknet_py.streaming import overlapped
 from darknet_py.surgery import with_net_keys
+from darknet_py.train.allocator import reusing_memory
 from darknet_py.train.data import Batch, Examples, check, read_splits
 from darknet_py.train.loss import Loss
 from darknet_py.train.optimiser import Optimiser
@@ -103,7 +104,7 @@ def train(
     `options` are those of `Options`. Under `torchrun` the processes share each batch, and only the first reports.
     """
     chosen = Options(**options)
-    with closing(Team(chosen.device)) as team:
+    with closing(Team(chosen.device)) as team, reusing_memory():
         run = _Run(cfg, weights, Path(data), Path(output), chosen, team, say if team.leads else lambda text: None)
         for progress in run.steps():
             if team.leads:
@@ -135,7 +136,7 @@ class _Run:
             )
         self.threads = options.threads or max(1, allowed_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
         torch.set_num_threads(self.threads)
-        seed = team.leaders(secrets.randbits(31) if options.seed is None else options.seed)
+        seed = team.leaders(secrets.randbits(31) if options.seed is None else options.seed % 2**63)
         self.history = History(**saved["history"]) if saved else History(seed)
 
         names = options.names or names_in(data)

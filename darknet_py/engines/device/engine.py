@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -43,10 +43,7 @@ class DeviceEngine(Engine):
         self._shapes = [value.shape[1:] for value in graph.inputs]
         self._heads = network.heads
         self.finds_boxes = bool(self._heads) and not (graph.states or any(head.tree for head in self._heads))
-        if self.finds_boxes:
-            raw, image = [placeholder(value.shape) for value in graph.outputs], blank(graph.inputs[0].shape)
-            rows = [h.decode(h.slots(x), h.place(blank(x.shape), image)) for h, x in zip(self._heads, raw, strict=True)]
-            self._decode = TorchGraph(raw, rows, device, torch.float32)
+        self._raw_shapes = [value.shape for value in graph.outputs]
         self._width = 5 + network.classes
         self._lock = threading.Lock()
         self._waiting = deque[_Request]()
@@ -124,6 +121,12 @@ class DeviceEngine(Engine):
         result = select(rows, settings, gated, self._heads[-1].distance_power)
         result[..., 6] *= torch.stack([output.flatten(1).isfinite().all(dim=1) for output in raw]).all(dim=0)[:, None]
         return result
+
+    @cached_property
+    def _decode(self) -> TorchGraph:
+        raw, image = list(map(placeholder, self._raw_shapes)), blank((1, *self._shapes[0]))
+        rows = [h.decode(h.slots(x), h.place(blank(x.shape), image)) for h, x in zip(self._heads, raw, strict=True)]
+        return TorchGraph(raw, rows, self._device, torch.float32)
 
     def _forward(self, x: Tensor, state: State | None) -> tuple[list[Array], State]:
         before = map(torch.from_numpy, state) if state else (torch.zeros(len(x), *shape) for shape in self._shapes[1:])
