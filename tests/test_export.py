@@ -18,8 +18,8 @@ from safetensors.torch import load_file, save_file
 import darknet_py as dn
 from darknet_py.boxes import corners, suppress
 from darknet_py.evaluate import Evaluation, evaluate
-from darknet_py.export import onnx_graph
 from darknet_py.images import read_pixels
+from darknet_py.onnx_writer import graph as onnx_graph
 from darknet_py.resize import Fit, resize
 from tests import corpus
 from tests.support import (

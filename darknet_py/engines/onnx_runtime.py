@@ -6,10 +6,10 @@ import numpy as np
 import onnxruntime
 
 from darknet_py.engines.base import Engine, Frozen, State
-from darknet_py.export.onnx_graph import OnnxGraph
-from darknet_py.export.onnx_proto import element_type, make_tensor_info
 from darknet_py.graph import Array, Value, ops, rewrite
 from darknet_py.graph.passes import expand
+from darknet_py.onnx_writer.graph import OnnxGraph
+from darknet_py.onnx_writer.messages import element_type, make_tensor_info
 
 # Shape inference reads small constants, so they stay inside the model.
 _LARGEST_INLINE = 1024

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from darknet_py.engines.base import Frozen
-from darknet_py.export.onnx_graph import OnnxGraph
-from darknet_py.export.onnx_proto import element_type, proto
 from darknet_py.export.options import Options
 from darknet_py.graph import Value
 from darknet_py.model import Model
 from darknet_py.network import Layer
+from darknet_py.onnx_writer.graph import OnnxGraph
+from darknet_py.onnx_writer.messages import element_type, proto
 
 
 def title(layer: Layer) -> str:

@@ -1,7 +1,7 @@
 """The training keys of a cfg, as records. They are read only for training, so a fault in them never stops inference."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from itertools import takewhile
 from typing import Any, TypeVar
@@ -139,9 +139,9 @@ class Reader:
     """Reads records from a network's sections, and knows afterwards which training keys none of them took."""
 
     def __init__(self, network: Network) -> None:
-        self.notes: list[Note] = []
+        self._notes: list[Note] = []
         self._network = network
-        self._sections = [Options(network.cfg.path, section, self.notes) for section in network.cfg.sections]
+        self._sections = [Options(network.cfg.path, section, self._notes) for section in network.cfg.sections]
 
     def options(self, layer: Layer | None = None) -> Options:
         """Those of `layer`, or of [net]."""
@@ -174,9 +174,12 @@ class Reader:
             self.read(DetectorAugmentation), jitter=last.jitter, resize=last.resize, random=last.random, max=last.max
         )
 
-    def unhonoured(self) -> list[str]:
-        """As `key=value`, each once. A key that is set to 0 asks for nothing."""
-        return list(dict.fromkeys(self._unread()))
+    def report(self, say: Callable[[str], None]) -> None:
+        """Tell of doubtful values, and of the keys that no record took. One that is set to 0 asks for nothing."""
+        for note in dict.fromkeys(self._notes):
+            say(f"{self._network.cfg.path}:{note.line}: {note.message}")
+        if unread := list(dict.fromkeys(self._unread())):
+            say(f"These keys are not honoured: {', '.join(unread)}")
 
     def _unread(self) -> Iterator[str]:
         for index, options in enumerate(self._sections):

@@ -12,8 +12,10 @@ from darknet_py.files import StrPath
 from darknet_py.heads import Region, Yolo
 from darknet_py.model import Model, assemble, open_model
 from darknet_py.names import Names, as_list, known_names
-from darknet_py.surgery import UNTRAINED_BIAS, with_class_count
-from darknet_py.weights import WeightsFile
+from darknet_py.resize import Size
+from darknet_py.sections import lower
+from darknet_py.surgery import UNTRAINED_BIAS, with_class_count, with_net_keys
+from darknet_py.weights import Header, WeightsFile
 
 
 def starting_model(
@@ -50,6 +52,16 @@ def starting_model(
             bias.reshape(-1, end.head.entries)[:, end.head.coords] = UNTRAINED_BIAS
     header = replace(model.header, seen=0 if fresh else model.header.seen)
     return replace(model, arrays=arrays, header=header, names=known_names(model, names))
+
+
+def as_trained(model: Model, size: Size | None) -> Model:
+    """At the size to train at, and with today's header and layout, whatever the file that it came from had."""
+    network = model.network
+    if size:
+        network.shapes(size)
+        network = with_net_keys(network, width=size[0], height=size[1])
+    network = lower(network.cfg, replace(network.conventions, transposed_matrices=False))
+    return replace(model, network=network, header=Header.fresh(network.dialect), weights_path=None)
 
 
 def _with_weights(

@@ -17,6 +17,7 @@ _PATIENCE = timedelta(hours=3)
 class Team:
     def __init__(self, device: str) -> None:
         self.size, self.rank = int(os.environ.get("WORLD_SIZE", "1")), int(os.environ.get("RANK", "0"))
+        self.on_this_machine = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
         self.device = torch_device(device)
         if self.device.type == "cuda" and self.size > 1:
             self.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))

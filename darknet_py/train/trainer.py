@@ -1,13 +1,12 @@
 """`train`: from a cfg and a data set to weights that Darknet reads."""
 
-import os
 import secrets
 import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from math import isfinite
 from pathlib import Path
@@ -22,50 +21,27 @@ from darknet_py.engines.base import allowed_cores
 from darknet_py.errors import DarknetError
 from darknet_py.evaluate import evaluate
 from darknet_py.files import StrPath
-from darknet_py.model import Model
-from darknet_py.names import Names, class_names, names_in
+from darknet_py.names import class_names, names_in
 from darknet_py.nn import Darknet
-from darknet_py.sections import lower
 from darknet_py.streaming import overlapped
-from darknet_py.surgery import with_net_keys
 from darknet_py.train.allocator import reusing_memory
 from darknet_py.train.data import Batch, Examples, check, read_splits
 from darknet_py.train.loss import Loss
 from darknet_py.train.optimiser import Optimiser
-from darknet_py.train.recipe import Reader, Schedule, Updating
+from darknet_py.train.options import Options
+from darknet_py.train.recipe import Reader, Updating
 from darknet_py.train.run_folder import History, RunFolder, smoothed
-from darknet_py.train.start import starting_model
+from darknet_py.train.start import as_trained, starting_model
 from darknet_py.train.team import Team
-from darknet_py.weights import Header
 
-_USUAL_BATCH, _USUAL_SUBDIVISIONS = 64, 8
+_FEWEST_SCORES = 8
 _SAMPLES_SHOWN = 12
 # Checkpoints come as often as they can while taking no more than this share of the time.
 _CHECKPOINT_SHARE, _CHECKPOINT_SECONDS = 0.01, 3
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """`iterations`, `batch`, `subdivisions`, `learning_rate`, `burn_in` and `size` replace the cfg's.
-
-    With `as_darknet`, files are named after the cfg and may be replaced, and weights that are part of the way through
-    the cfg's schedule go on from there unless `clear` is set.
-    """
-
-    names: Names | None = None
-    iterations: int | None = None
-    batch: int | None = None
-    subdivisions: int | None = None
-    learning_rate: float | None = None
-    burn_in: int | None = None
-    size: tuple[int, int] | None = None
-    seed: int | None = None
-    resume: bool = False
-    device: str = "auto"
-    threads: int | None = None
-    dialect: str | None = None
-    as_darknet: bool = False
-    clear: bool = False
+def _ignore(anything: object) -> None:
+    pass
 
 
 class Progress(NamedTuple):
@@ -95,7 +71,7 @@ def train(
     *,
     data: StrPath,
     output: StrPath,
-    on_step: Callable[[Progress], None] = lambda progress: None,
+    on_step: Callable[[Progress], None] = _ignore,
     say: Callable[[str], None] = partial(print, file=sys.stderr),  # noqa: B008
     **options: Any,
 ) -> Result:
@@ -105,7 +81,7 @@ def train(
     """
     chosen = Options(**options)
     with closing(Team(chosen.device)) as team, reusing_memory():
-        run = _Run(cfg, weights, Path(data), Path(output), chosen, team, say if team.leads else lambda text: None)
+        run = _Run(cfg, weights, Path(data), Path(output), chosen, team, say if team.leads else _ignore)
         for progress in run.steps():
             if team.leads:
                 on_step(progress)
@@ -126,55 +102,46 @@ class _Run:
         say: Callable[[str], None],
     ) -> None:
         self.options, self.team, self.say = options, team, say
-        self.files = RunFolder(output, f"{Path(cfg).name.partition('.')[0]}_" if options.as_darknet else "")
-        saved = self.files.load_checkpoint() if options.resume else None
-        if not (saved or options.as_darknet) and (self.files.best.exists() or self.files.last.exists()):
-            raise DarknetError(f"{output} holds the weights of another run; resume it, or choose another output")
-        if saved:
-            self.options = options = replace(
-                options, **{k: v for k, v in saved["settings"].items() if getattr(options, k) is None}
-            )
-        self.threads = options.threads or max(1, allowed_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+        saved = self._open_folder(output, cfg)
+        options = self.options
+        self.threads = options.threads or max(1, allowed_cores() // team.on_this_machine)
         torch.set_num_threads(self.threads)
         seed = team.leaders(secrets.randbits(31) if options.seed is None else options.seed % 2**63)
         self.history = History(**saved["history"]) if saved else History(seed)
 
         names = options.names or names_in(data)
-        start = starting_model(
-            cfg, weights, names, options.dialect, self.history.seed, (lambda text: None) if saved else say
-        )
-        start = self._resized(start)
-        self.names, reader = class_names(start, start.names), Reader(start.network)
-        self.schedule = self._schedule(reader.schedule())
-        self._choose_start(start.header.seen, is_resumed=bool(saved))
-        start = replace(start, header=Header.fresh(start.network.dialect), weights_path=None)
-        start = replace(
-            start, network=lower(start.network.cfg, replace(start.network.conventions, transposed_matrices=False))
-        )
+        start = starting_model(cfg, weights, names, options.dialect, self.history.seed, _ignore if saved else say)
+        seen, start = start.header.seen, as_trained(start, options.size)
+        network, reader = start.network, Reader(start.network)
+        self.names = class_names(start, start.names)
+        self.schedule = options.applied_to(reader.schedule(), say)
+        if self.schedule.batch < team.size:
+            raise DarknetError(f"{team.size} processes cannot share a batch of {self.schedule.batch}")
+
         self.model = Darknet(start).to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.loss = Loss(self.model, reader)
-        self.optimiser = Optimiser(
-            self.model, self.schedule, [reader.read(Updating, layer) for layer in start.network.layers]
-        )
-        training, validation = read_splits(data, start.network, self.names)
-        self.validation = validation or training
-        self.examples = Examples(training, start.network, reader.augmentation(), self.history.seed)
-        self.period = max(
-            1, min(max(100, 4 * len(training.samples) // self.schedule.batch), self.schedule.max_batches // 8)
-        )
+        layers = [reader.read(Updating, layer) for layer in network.layers]
+        self.optimiser = Optimiser(self.model, self.schedule, layers)
         if saved:
             self._restore(saved)
+        else:
+            self._choose_start(seen)
+        self.model.header = replace(start.header, seen=self.history.iteration * self.schedule.batch)
 
-        if unhonoured := reader.unhonoured():
-            say(f"These keys are not honoured: {', '.join(unhonoured)}")
+        training, validation = read_splits(data, network, self.names)
+        self.validation = validation or training
+        self.examples = Examples(training, network, reader.augmentation(), self.history.seed)
+        usual_period = max(100, 4 * len(training.samples) // self.schedule.batch)
+        self.period = max(1, min(usual_period, self.schedule.max_batches // _FEWEST_SCORES))
         if team.leads:
+            reader.report(say)
             for title, split in (("Training", training), ("Validation", validation)):
                 say(f"{title}: {'; '.join(check(split, self.names, self.threads)) if split else 'on the training set'}")
-            self.files.save_description(start, [start.network.cfg.path, data])
-            self.files.save_samples(self.examples.batch(range(_SAMPLES_SHOWN), start.network.size), self.names)
+            self.files.save_description(start, [network.cfg.path, data])
+            self.files.save_samples(self.examples.batch(range(_SAMPLES_SHOWN), network.size), self.names)
 
     def steps(self) -> Iterator[Progress]:
-        history, last, due = self.history, self.schedule.max_batches, 0.0
+        history, last = self.history, self.schedule.max_batches
         if history.iteration >= last:
             self.say(f"The run has done its {last} iterations; give more to go on.")
             return
@@ -187,11 +154,8 @@ class _Run:
                 loss = self._step(iteration, (next(batches).result() for _ in self._shares(iteration)))
                 history.losses.append(loss)
                 self.model.header = replace(self.model.header, seen=iteration * self.schedule.batch)
-                score = (
-                    self._validate()
-                    if self.team.leads and (iteration == last or iteration % self.period == 0)
-                    else None
-                )
+                is_scored = self.team.leads and (iteration == last or iteration % self.period == 0)
+                score = self._validate() if is_scored else None
                 if score is not None or time.monotonic() > due:
                     due = self._checkpoint()
                 average, rate = smoothed(history.losses[-100:])[-1], self.schedule.rate(iteration)
@@ -199,39 +163,23 @@ class _Run:
 
     # Setting up
 
-    def _resized(self, model: Model) -> Model:
-        if self.options.size is None:
-            return model
-        model.network.shapes(self.options.size)
-        return replace(
-            model, network=with_net_keys(model.network, width=self.options.size[0], height=self.options.size[1])
-        )
-
-    def _schedule(self, schedule: Schedule) -> Schedule:
+    def _open_folder(self, folder: Path, cfg: StrPath) -> dict[str, Any] | None:
+        """Returns the checkpoint to resume from."""
         options = self.options
-        for name in ("iterations", "batch", "subdivisions", "learning_rate", "threads"):
-            if (value := getattr(options, name)) is not None and not value > 0:
-                raise DarknetError(f"{name} must be above 0, not {value}")
-        if options.batch is None and schedule.batch == 1:
-            self.say(f"batch=1 is a cfg's setting for inference; training with {_USUAL_BATCH}.")
-            schedule = replace(schedule, batch=_USUAL_BATCH, subdivisions=_USUAL_SUBDIVISIONS)
-        if options.batch:  # As many pictures at once as the cfg has, at most.
-            at_once = max(_USUAL_SUBDIVISIONS * (schedule.batch == 1), schedule.batch // schedule.subdivisions)
-            schedule = replace(schedule, batch=options.batch, subdivisions=-(-options.batch // at_once))
-        if not (options.iterations or schedule.max_batches):
-            raise DarknetError("the cfg has no max_batches; give the number of iterations")
-        schedule = schedule.lasting(options.iterations) if options.iterations else schedule
-        given = {name: getattr(options, name) for name in ("subdivisions", "learning_rate", "burn_in")}
-        schedule = replace(schedule, **{name: value for name, value in given.items() if value is not None})
-        if schedule.batch < self.team.size:
-            raise DarknetError(f"{self.team.size} processes cannot share a batch of {schedule.batch}")
-        return schedule
+        self.files = RunFolder(folder, f"{Path(cfg).name.partition('.')[0]}_" if options.as_darknet else "")
+        if options.resume:
+            saved = self.files.load_checkpoint()
+            self.options = options.with_defaults(saved["settings"])
+            return saved
+        if not options.as_darknet and (self.files.best.exists() or self.files.last.exists()):
+            raise DarknetError(f"{folder} holds the weights of another run; resume it, or choose another output")
+        return None
 
-    def _choose_start(self, seen: int, is_resumed: bool) -> None:
+    def _choose_start(self, seen: int) -> None:
         done = seen // self.schedule.batch
-        if self.options.as_darknet and not (self.options.clear or is_resumed) and done < self.schedule.max_batches:
+        if self.options.as_darknet and not self.options.clear and done < self.schedule.max_batches:
             self.history.start = done
-        elif seen and not is_resumed:
+        elif seen:
             self.say(f"The weights have seen {seen:,} pictures; the schedule starts anew.")
 
     def _restore(self, saved: dict[str, Any]) -> None:
@@ -299,9 +247,7 @@ class _Run:
         start = time.monotonic()
         if self.team.leads:
             self._check_weights()
-            keys = ("iterations", "batch", "subdivisions", "learning_rate", "burn_in", "size")
-            settings = {key: getattr(self.options, key) for key in keys}
-            self.files.save_checkpoint(self.model, self.optimiser.state_dict(), self.history, settings)
+            self.files.save_checkpoint(self.model, self.optimiser.state_dict(), self.history, self.options.overrides)
         return start + max(_CHECKPOINT_SECONDS, (time.monotonic() - start) / _CHECKPOINT_SHARE)
 
     def _check_weights(self) -> None:

@@ -1,0 +1,1 @@
+"""Graphs as ONNX nodes, for the ONNX Runtime engine and for export."""
