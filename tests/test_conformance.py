@@ -69,9 +69,7 @@ def check_onnx_export(case, model):
     _, channels, height, width = session.get_inputs()[0].shape
     if not isinstance(height, int):
         height, width = case.inputs()[0].shape[2:]
-        height, width = 2 * height, 3 * width
-        if max(height, width) > 600:
-            height, width = 64, 128
+        height, width = (2 * height, 3 * width) if width < 100 else (256, 128)
     if "xnor" in case.cfg.read_text():
         return
     x = np.random.default_rng(0).random((2, channels, height, width), np.float32)

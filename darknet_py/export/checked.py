@@ -2,13 +2,14 @@
 
 import filecmp
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from darknet_py.detector import Detector, check_thresholds
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.export.formats import FORMATS, Written, in_torch
 from darknet_py.export.options import Options, Report
 from darknet_py.files import StrPath, refuse_overwriting, reporting
@@ -17,8 +18,10 @@ from darknet_py.model import Model
 from darknet_py.names import known_names
 from darknet_py.network import Network
 from darknet_py.nn import Darknet
+from darknet_py.resize import Size
 
 TOLERANCE = 1e-3
+_SMALL_SIDE = 192
 _LARGEST_ONNX_BYTES = 2**31 - 2**24
 
 
@@ -75,7 +78,7 @@ def _check_options(network: Network, path: Path, options: Options) -> None:
 
 def _check_outputs(model: Model, written: Written, options: Options) -> float:
     network = model.network
-    shape = network.shapes(options.size or network.size)[network.input][1:]
+    shape = network.shapes(options.size or _small_size(network))[network.input][1:]
     generator = np.random.default_rng(0)
     inputs = [generator.random((options.batch or 1, *shape), np.float32) for _ in range(2 if network.states else 1)]
     reference = in_torch(lambda: Darknet(model), raw=options.raw and bool(network.heads))
@@ -138,6 +141,16 @@ def difference(found: Array, expected: Array) -> float:
             scale = np.maximum(np.abs(theirs), max(np.sqrt(np.mean(theirs**2)), floor))
             errors.append(float(np.nan_to_num(np.abs(ours - theirs) / scale, nan=np.inf).max()))
     return max(errors)
+
+
+def _small_size(network: Network) -> Size:
+    """Where the size is free, one that is quick to run: the largest cfgs take minutes at their own."""
+    width, height = network.size
+    for divisor in range(min(width, height) // _SMALL_SIDE * network.takes_other_sizes, 1, -1):
+        with suppress(ShapeError):
+            network.shapes(size := (width // divisor, height // divisor))
+            return size
+    return network.size
 
 
 def _is_exact(network: Network, options: Options) -> bool:
