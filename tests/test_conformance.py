@@ -66,21 +66,31 @@ def check_onnx_export(case, model):
     onnx.checker.check_model("model.onnx")
     session = onnxruntime.InferenceSession("model.onnx")
     Path("model.onnx").unlink()
+
+    def run(inputs):
+        shapes = model.network.shapes(inputs[0].shape[:1:-1])
+        state = [np.zeros((len(inputs[0]), *shapes[value][1:]), np.float32) for value, _ in model.network.states]
+        for x in inputs:
+            output, *state = session.run(
+                None, dict(zip((i.name for i in session.get_inputs()), [x, *state], strict=True))
+            )
+        return output
+
+    if len(case.record["boxes"]):
+        assert case.check_boxes(run(case.inputs())[0]) == []
+    if "xnor" in case.cfg.read_text():
+        return
     _, channels, height, width = session.get_inputs()[0].shape
     if not isinstance(height, int):
         height, width = case.inputs()[0].shape[2:]
-        height, width = (2 * height, 3 * width) if width < 100 else (256, 128)
-    if "xnor" in case.cfg.read_text():
-        return
-    x = np.random.default_rng(0).random((2, channels, height, width), np.float32)
-    shapes = model.network.shapes((width, height))
-    state = [np.zeros((2, *shapes[value][1:]), np.float32) for value, _ in model.network.states]
-    found = session.run(
-        None, {info.name: array for info, array in zip(session.get_inputs(), [x, *state], strict=True)}
-    )[0]
+        height, width = (2 * height, 3 * width) if width < 100 or "[crop]" in case.cfg.read_text() else (256, 128)
+    x = torch.rand(2, channels, height, width, generator=torch.Generator().manual_seed(0))
     model.reset_state()
     with torch.no_grad():
-        assert difference(found, model(torch.from_numpy(x)).numpy()) <= 1e-3
+        expected = model(x).numpy()
+        if (error := difference(run([x.numpy()]), expected)) > 1e-3:
+            # Only where the synthetic weights are so wild that float32 itself is no closer to the true result.
+            assert error < 4 * difference(model.double()(x.double()).numpy(), expected) < 1
 
 
 def check_case(case):

@@ -99,6 +99,12 @@ def test_end_to_end_gives_our_detections(kind, letterbox, channels):
     assert [output.shape for output in run_onnx("out.onnx", pixels)] == [(0, 4), (0,), (0,)]
 
 
+def test_a_wrong_decoding_is_named_too(model, monkeypatch):
+    monkeypatch.setitem(onnx_graph._MATH, "exp", "Abs")
+    with pytest.raises(dn.DarknetError, match=r"first in layer 3 "):
+        model.export("out.onnx")
+
+
 def test_a_wrong_export_names_its_layer_and_keeps_the_old_file(monkeypatch):
     model = dn.load(*write_model(SMALL_DETECTOR.replace("leaky", "relu", 1)))
     Path("out.onnx").write_text("old")

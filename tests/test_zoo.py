@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import socket
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -72,6 +73,15 @@ def test_failure_gives_the_urls_and_leaves_nothing(mirrors, capsys):
     assert "/page: wrong checksum" in err
     assert "/cut: " in err
     assert os.listdir("here") == []
+
+
+def test_without_a_connection_it_fails_at_once_and_gives_the_url(mirrors, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/yolov4-tiny.weights"
+        monkeypatch.setitem(vars(zoo.catalogue()["yolov4-tiny"]), "urls", [url])
+        with pytest.raises(dn.DarknetError, match=f"{url}: ConnectionError"):
+            dn.Detector("yolov4-tiny")
 
 
 def test_a_users_own_file_is_never_replaced(mirrors):

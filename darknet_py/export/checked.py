@@ -21,6 +21,7 @@ from darknet_py.nn import Darknet
 from darknet_py.resize import Size
 
 TOLERANCE = 1e-3
+_ROUNDING_MARGIN = 4
 _SMALL_SIDE = 192
 _LARGEST_ONNX_BYTES = 2**31 - 2**24
 
@@ -81,7 +82,8 @@ def _check_outputs(model: Model, written: Written, options: Options) -> float:
     shape = network.shapes(options.size or _small_size(network))[network.input][1:]
     generator = np.random.default_rng(0)
     inputs = [generator.random((options.batch or 1, *shape), np.float32) for _ in range(2 if network.states else 1)]
-    reference = in_torch(lambda: Darknet(model), raw=options.raw and bool(network.heads))
+    raw = options.raw and bool(network.heads)
+    reference = in_torch(lambda: Darknet(model), raw=raw)
     found, expected = written.outputs(inputs), reference.outputs(inputs)
     if not all(np.isfinite(ours[np.isfinite(theirs)]).all() for ours, theirs in zip(found, expected, strict=True)):
         raise DarknetError(f"the {options.precision} export gives values that are not finite; nothing was written")
@@ -93,12 +95,15 @@ def _check_outputs(model: Model, written: Written, options: Options) -> float:
                 )
     largest = max(map(difference, found, expected))
     if largest > TOLERANCE and _is_exact(network, options):
-        ours, theirs = written.layers(inputs), reference.layers(inputs)
-        differing = (i for i in sorted(ours.keys() & theirs.keys()) if difference(ours[i], theirs[i]) > TOLERANCE)
-        raise DarknetError(
-            f"the export differs from the ModuleList by {largest:.1e}, "
-            f"first in {network.layers[next(differing, -1)]}; nothing was written"
-        )
+        # Some weights magnify rounding so much that float32 is no closer to the true result than that.
+        precise = in_torch(lambda: Darknet(model).double(), raw=raw).outputs([x.astype(np.float64) for x in inputs])
+        if largest > _ROUNDING_MARGIN * max(map(difference, precise, expected)):
+            ours, theirs = written.layers(inputs), reference.layers(inputs)
+            differing = (i for i in sorted(ours.keys() & theirs.keys()) if difference(ours[i], theirs[i]) > TOLERANCE)
+            raise DarknetError(
+                f"the export differs from the ModuleList by {largest:.1e}, "
+                f"first in {network.layers[next(differing, -1)]}; nothing was written"
+            )
     return largest
 
 

@@ -93,7 +93,7 @@ _BY_DISTANCE = """
     nobody = Slice (candidates, first, first)
     number = Size (candidates)
     any = Greater (number, index0)
-    left_over, survivors = Loop (, any, candidates, nobody) <body = round (
+    left_over, survivors = Loop (number, any, candidates, nobody) <body = round (
         int64 turn, bool going, int64[m, 2] open, int64[k, 2] kept
     ) => (bool more, int64[m2, 2] still_open, int64[k2, 2] now_kept) <
         float power = {{{power:.9f}}}, float tiny = {{1e-30}}
@@ -167,7 +167,8 @@ def add_picture_handling(model: onnx.ModelProto, network: Network, options: Opti
     for index, node in enumerate(before.node):
         graph.node.insert(index, node)
     graph.node.extend(after.node)
-    used = {name for node in graph.node for name in node.input}
+    bodies = [inner for node in after.node for attribute in node.attribute for inner in attribute.g.node]
+    used = {name for node in (*graph.node, *bodies) for name in node.input}
     graph.initializer.extend(tensor for tensor in (*before.initializer, *after.initializer) if tensor.name in used)
     graph.input[0].CopyFrom(before.input[0])
     del graph.output[0]

@@ -55,6 +55,8 @@ def quantise(model: onnx.ModelProto, network: Network, options: Options) -> onnx
                 op_types_to_quantize=_QUANTISED,
                 nodes_to_exclude=[node.name for node in model.graph.node if node.name.startswith(in_float)],
                 per_channel=True,
+                # The ranges of a typical picture leave finer steps than the extremes of all of them.
+                extra_options={"CalibMovingAverage": True},
                 activation_type=QuantType.QUInt8,
                 weight_type=QuantType.QInt8,
             )
