@@ -65,16 +65,16 @@ def as_list(names: Names) -> list[str]:
 
 
 def known_names(model: Model, names: Names | None = None) -> tuple[str, ...] | None:
-    """As `class_names`, but None in place of numbers."""
-    return None if names is None and _default_source(model) is None else class_names(model, names)
+    """One name for each class: the given ones, those beside the model, or a known model's."""
+    source = _default_source(model) if names is None else names
+    if source is None:
+        return None
+    return fit_names(as_list(source), model.network, source if isinstance(source, str | Path) else "names")
 
 
 def class_names(model: Model, names: Names | None = None) -> tuple[str, ...]:
-    """One name for each class: the given ones, those beside the model, a known model's, or else the numbers."""
-    source = _default_source(model) if names is None else names
-    if source is None:
-        return tuple(map(str, range(model.network.classes)))
-    return fit_names(as_list(source), model.network, source if isinstance(source, str | Path) else "names")
+    """The `known_names`, or else the class numbers."""
+    return known_names(model, names) or tuple(map(str, range(model.network.classes)))
 
 
 def fit_names(names: Sequence[str], network: Network, origin: object) -> tuple[str, ...]:

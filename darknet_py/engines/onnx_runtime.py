@@ -6,8 +6,8 @@ import numpy as np
 import onnxruntime
 
 from darknet_py.engines.base import Engine, Frozen, State
-from darknet_py.graph import Array, Value, ops, rewrite
-from darknet_py.graph.passes import expand
+from darknet_py.graph import Array, Value
+from darknet_py.graph.passes import spell_out
 from darknet_py.onnx_writer.graph import OnnxGraph
 from darknet_py.onnx_writer.messages import element_type, make_tensor_info
 
@@ -35,7 +35,8 @@ class Session:
         self._input_names = [f"input{index}" for index in range(len(inputs))]
         for value, name in zip(inputs, self._input_names, strict=True):
             graph.add_input(value, name)
-        for index, value in enumerate(rewrite(outputs, _spell_out_mish, given={value: value for value in inputs})):
+        # ONNX Runtime's Softplus is slower than the seven steps of our formula for mish together.
+        for index, value in enumerate(spell_out(outputs, inputs, lambda name: name == "mish")):
             graph.add_output(graph.tensor(value), f"output{index}", ("batch", *value.shape[1:]))
         weights = graph.take_arrays(_LARGEST_INLINE)
         model = graph.model()
@@ -71,8 +72,3 @@ class OnnxEngine(Engine):
         outputs = self._session(x, *state)
         count = len(outputs) - len(state)
         return outputs[:count], outputs[count:]
-
-
-def _spell_out_mish(old: Value, new: Value) -> Value:
-    """ONNX Runtime's Softplus is slower than our formula's seven steps together."""
-    return expand(new.op, new.inputs[0]) if isinstance(new.op, ops.Activation) and new.op.name == "mish" else new

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from darknet_py.graph import ops
-from darknet_py.graph.passes import expand, readers
-from darknet_py.graph.value import Value, rewrite, walk
+from darknet_py.graph.passes import readers, spell_out
+from darknet_py.graph.value import Value, walk
 
 # Steps of (function, operands); the last gives the result. Operands are earlier steps, by position, except in
 # ("operand", (n,)), the group's n-th operand, and in ("constant", (x,)).
@@ -29,7 +29,7 @@ class Group:
     def formula(self) -> Formula:
         steps: list[tuple[str, tuple[Any, ...]]] = [("operand", (n,)) for n in range(len(self.operands))]
         places = {operand: n for n, operand in enumerate(self.operands)}
-        (result,) = rewrite([self.result], _spell_out, given={operand: operand for operand in self.operands})
+        (result,) = spell_out([self.result], self.operands)
         for value in walk([result], places):
             places[value] = len(steps)
             if value.is_constant:
@@ -78,7 +78,3 @@ def is_elementwise(value: Value) -> bool:
     if isinstance(value.op, ops.Residual) or (isinstance(value.op, ops.Math) and value.op.function != "pow"):
         return all(not x.shape or (len(x.shape) == 4 and x.channels == value.channels) for x in value.inputs)
     return False
-
-
-def _spell_out(old: Value, new: Value) -> Value:
-    return expand(new.op, new.inputs[0]) if isinstance(new.op, ops.Activation) else new

@@ -1,7 +1,7 @@
 """Rewrites that prepare a graph for inference. Each returns a new graph."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from math import gcd
@@ -81,9 +81,17 @@ def is_depthwise(conv: Value) -> bool:
     return isinstance(conv.op, ops.Conv) and 1 < conv.op.groups == conv.channels == conv.inputs[0].channels
 
 
-def expand(activation: ops.Activation, x: Value) -> Value:
-    """An activation's formula, written out on `x`."""
-    return rewrite([activation.result], given={activation.argument: x})[0]
+def spell_out(
+    outputs: Sequence[Value], inputs: Sequence[Value], chosen: Callable[[str], bool] = lambda name: True
+) -> list[Value]:
+    """Replace the `chosen` activations after `inputs` with their formulas."""
+
+    def expand(old: Value, new: Value) -> Value:
+        if isinstance(new.op, ops.Activation) and chosen(new.op.name):
+            return rewrite([new.op.result], given={new.op.argument: new.inputs[0]})[0]
+        return new
+
+    return rewrite(outputs, expand, given={value: value for value in inputs})
 
 
 def readers(outputs: Sequence[Value]) -> dict[Value, list[Value]]:

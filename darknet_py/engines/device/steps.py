@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from darknet_py.candidates import LARGEST_BOX
-from darknet_py.graph import Value, ops, rewrite, walk
-from darknet_py.graph.passes import expand
+from darknet_py.graph import Value, ops, walk
+from darknet_py.graph.passes import spell_out
 from darknet_py.nn.boxes import centre_distance, overlap
 from darknet_py.nn.definitions import ACTIVATIONS, define
 from darknet_py.resize import BORDER, Fit
@@ -24,7 +24,7 @@ class TorchGraph:
     ) -> None:
         self._inputs, self._outputs = (
             inputs,
-            rewrite(outputs, _only_torch_activations, {value: value for value in inputs}),
+            spell_out(outputs, inputs, lambda name: name not in ACTIVATIONS),
         )
         values = walk(self._outputs, inputs)
         self._constants = {value: _tensor(value, device, dtype) for value in values if value.is_constant}
@@ -89,9 +89,3 @@ def _tensor(value: Value, device: torch.device, dtype: torch.dtype) -> Tensor | 
         return float(value.array)
     layout = torch.channels_last if len(value.shape) == 4 else torch.contiguous_format
     return torch.from_numpy(value.array.copy()).to(device, dtype).contiguous(memory_format=layout)
-
-
-def _only_torch_activations(old: Value, new: Value) -> Value:
-    if isinstance(new.op, ops.Activation) and new.op.name not in ACTIVATIONS:
-        return expand(new.op, new.inputs[0])
-    return new
