@@ -11,12 +11,13 @@ import numpy as np
 from darknet_py import drawing
 from darknet_py.boxes import area, corners, intersection, suppress
 from darknet_py.candidates import CandidateFinder
+from darknet_py.data_file import DataFile
 from darknet_py.engines import Settings
 from darknet_py.engines.base import State
 from darknet_py.errors import DarknetError
 from darknet_py.graph import Array
 from darknet_py.images import read_pixels, to_image
-from darknet_py.names import DataFile, fit_names, read_names
+from darknet_py.names import fit_names, read_names
 from darknet_py.predictor import Predictor
 from darknet_py.resize import Fit, Rule, resize
 
@@ -79,7 +80,7 @@ load_net_custom = load_net
 
 
 def load_meta(data: Text) -> METADATA:
-    names = read_names(DataFile(os.fsdecode(data)).file("names", "labels"))
+    names = read_names(DataFile(os.fsdecode(data)).names_file())
     return METADATA(len(names), [name.encode() for name in names])
 
 

@@ -28,6 +28,12 @@ def read_lines(path: StrPath) -> list[str]:
     return [line.strip() for line in text.split("\n")] if text else []
 
 
+def locate(written: str, holder: Path) -> Path | None:
+    """A path written in the file `holder`: from the working directory as in Darknet, or from the holder's folders."""
+    path, folder = Path(written.replace("\\", "/")), holder.parent
+    return next((p for p in (path, folder / path, folder.absolute().parent / path) if os.path.exists(p)), None)
+
+
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` if the block succeeds."""

@@ -1,12 +1,12 @@
-"""Class names, and the .data files that point to them."""
+"""Class names."""
 
 import os
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 
 from darknet_py import zoo
 from darknet_py.cfg import suggestion
+from darknet_py.data_file import DataFile, is_data_file
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath, read_lines
 from darknet_py.model import Model
@@ -15,53 +15,20 @@ from darknet_py.network import Network
 Names = StrPath | Sequence[str]
 
 
-class DataFile:
-    """Darknet's `key=value` description of a data set."""
-
-    def __init__(self, path: StrPath) -> None:
-        self.path = Path(path)
-        self.values: dict[str, str] = {}
-        for line in read_lines(path):
-            key, equals, value = line.partition("=")
-            if equals and not line.startswith(("#", ";")):
-                self.values.setdefault(key.strip().lower(), value.partition(" #")[0].strip())
-
-    def count(self, key: str, default: int) -> int:
-        text = self.values.get(key, str(default))
-        if not re.fullmatch(r"[0-9]{1,9}", text):
-            raise DarknetError(f"{self.path}: {key}={text} must be a whole number")
-        return int(text)
-
-    def file(self, *keys: str) -> Path:
-        """The file that the first of `keys` names."""
-        for key in keys:
-            if key in self.values:
-                if found := locate(self.values[key], self.path):
-                    return found
-                raise DarknetError(
-                    f"{self.path}: {key}={self.values[key]} is neither in the working directory nor near this file"
-                )
-        raise DarknetError(f"{self.path}: needs a line {keys[0]}=FILE")
-
-
-def locate(written: str, holder: Path) -> Path | None:
-    """A path written in the file `holder`: from the working directory as in Darknet, or from the holder's folders."""
-    path, folder = Path(written.replace("\\", "/")), holder.parent
-    return next((p for p in (path, folder / path, folder.absolute().parent / path) if os.path.exists(p)), None)
-
-
 def read_names(path: StrPath) -> list[str]:
     """The lines of a text file, or of the one that a .data file names."""
-    return read_lines(DataFile(path).file("names", "labels") if Path(path).suffix.lower() == ".data" else path)
+    return read_lines(DataFile(path).names_file() if is_data_file(path) else path)
 
 
 def names_in(data: StrPath) -> StrPath | None:
     """`data`, if it is a .data file that points to names."""
-    return data if Path(data).suffix.lower() == ".data" and {"names", "labels"} & DataFile(data).values.keys() else None
+    return data if is_data_file(data) and DataFile(data).has_names else None
 
 
 def as_list(names: Names) -> list[str]:
-    return list(map(str, names)) if isinstance(names, Sequence) and not isinstance(names, str) else read_names(names)
+    if isinstance(names, Mapping | Set):
+        raise DarknetError(f"names is a file, or a list in the order of the classes, not a {type(names).__name__}")
+    return read_names(names) if isinstance(names, str | os.PathLike) else list(map(str, names))
 
 
 def known_names(model: Model, names: Names | None = None) -> tuple[str, ...] | None:
@@ -81,13 +48,15 @@ def fit_names(names: Sequence[str], network: Network, origin: object) -> tuple[s
     # Darknet's ImageNet classifiers share one long list, and use as much of it as they need.
     if len(names) < network.classes or (len(names) > network.classes and network.heads):
         raise DarknetError(f"{origin} has {len(names)} names, but {network.cfg.path} has {network.classes} classes")
+    if len(names) > network.classes and "" in names[: network.classes]:
+        raise DarknetError(f"{origin}:{names.index('') + 1}: a blank line, which would shift the names after it")
     return tuple(names[: network.classes])
 
 
-def class_ids(names: Sequence[str], chosen: Iterable[str | int]) -> list[int]:
+def class_ids(names: Sequence[str], chosen: Iterable[str | int] | str | int) -> list[int]:
     """The classes that go by the chosen names or numbers."""
     found = []
-    for word in [chosen] if isinstance(chosen, str) else chosen:
+    for word in [chosen] if isinstance(chosen, str) or not isinstance(chosen, Iterable) else chosen:
         named = [class_id for class_id, name in enumerate(names) if isinstance(word, str) and name == word.strip()]
         if not named and not (str(word).strip().isdecimal() and int(word) < len(names)):
             raise DarknetError(f"the model has no class {word}. {suggestion(str(word), names[:1000])}")

@@ -13,15 +13,15 @@ import numpy as np
 from PIL import Image
 
 from darknet_py.errors import ImageError
-from darknet_py.files import read_lines, reporting
+from darknet_py.files import locate, read_lines, reporting
 from darknet_py.images import Source
-from darknet_py.names import locate
 
 _VIDEO_SUFFIXES = frozenset(
     ".3gp .asf .avi .flv .h264 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv".split()
 )
 _LIST_SUFFIXES = (".txt", ".list")
-_COMMON_PICTURES = frozenset(".jpg .jpeg .png".split())
+# Pillow may need a plug-in for the last few. Such a photograph is then reported, and not passed over in silence.
+_COMMON_PICTURES = frozenset(".jpg .jpeg .png .avif .heic .heif .jxl".split())
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,16 @@ def has_members(source: Sources) -> bool:
 
 
 def pictures_in(folder: Path) -> list[Path]:
-    """With those in its subfolders."""
-    return sorted(path for path in folder.rglob("[!.]*") if _is_picture(path.name))
+    """With those in its subfolders, linked ones too, but not in hidden ones such as Jupyter's checkpoints."""
+    pictures, visited = list[Path](), set[str]()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        pictures += [Path(parent, name) for name in files if not name.startswith(".") and _is_picture(name)]
+    return sorted(pictures)
 
 
 def listed_in(list_file: Path) -> list[str]:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -15,7 +14,7 @@ from darknet_py.compat.formats import map_lines
 from darknet_py.datasets import Dataset, Sample, read_dataset
 from darknet_py.evaluate import Evaluation
 from darknet_py.evaluate.coco_ap import coco_scores
-from tests.support import SHARED, cli, needs_corpus, picture, trained, write_model
+from tests.support import SHARED, cli, needs_corpus, trained
 
 A, B = [0.25, 0.25, 0.2, 0.2], [0.75, 0.75, 0.2, 0.2]
 
@@ -56,58 +55,6 @@ def test_a_detection_has_no_second_choice_and_a_difficult_object_does_not_count(
 def test_nothing_found_scores_zero():
     evaluation = evaluation_of([([A], [])])
     assert (evaluation.to_dict()["map50"], coco_scores(evaluation)[0]["ap"]) == (0, 0)
-
-
-@pytest.fixture
-def data():
-    for folder in ("set/images", "set/labels"):
-        Path(folder).mkdir(parents=True)
-    for name in "ab":
-        Image.fromarray(picture()).save(f"set/images/{name}.png")
-    Path("set/labels/a.txt").write_text("\ufeff1 0.5 0.5 0.25 0.5\r\n\r\n", encoding="utf-8")
-    Path("set/images/b.txt").write_text("0.0\t.5 .5 1 1")
-    Path("set/list.txt").write_text("images\\a.png\nset/images/b.png\n")
-    Path("set/obj.data").write_text("valid = list.txt\n")
-
-
-@pytest.mark.usefixtures("data")
-@pytest.mark.parametrize("source", ["set", "set/images", "set/list.txt", "set/obj.data"])
-def test_every_kind_of_data_set(source):
-    labels = [sample.labels.tolist() for sample in read_dataset(source, ["x", "y"]).samples]
-    assert labels == [[[1, 0.5, 0.5, 0.25, 0.5]], [[0, 0.5, 0.5, 1, 1]]]
-
-
-@pytest.mark.usefixtures("data")
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        ("0 0,5 0,5 0,1 0,1", "five numbers"),
-        ("0 .5 .5 .1 .1 .9", "five numbers"),
-        ("2 .5 .5 .1 .1", "from 0 to 1,"),
-        ("0 32 24 10 10", "fractions"),
-        ("0 nan .5 .1 .1", "fractions"),
-    ],
-)
-def test_a_malformed_label_names_its_file_and_line(line, message):
-    Path("set/labels/a.txt").write_text(f"0 .5 .5 .1 .1\n{line}\n")
-    with pytest.raises(dn.DarknetError, match=f"a.txt:2: .*{message}"):
-        read_dataset("set", ["x", "y"])
-
-
-@pytest.mark.usefixtures("data")
-def test_missing_labels_are_counted_and_plots_are_saved(capsys):
-    model = write_model()
-    Path("model.names").write_text("$5 \\frac{$\n狐\n", encoding="utf-8")
-    Path("set/images/b.txt").unlink()
-    with pytest.warns(dn.DarknetWarning, match="1 of 2 pictures have no label file"):
-        assert read_dataset("set", None).missing_labels == 1
-    Path("set/images/b.txt").write_text("0 .5 .5 1 1")
-    status, out, _ = cli(capsys, "eval", *model, "--data", "set", "--output", "plots")
-    assert (status, "best F1" in out) == (0, True)
-    assert [Image.open(path).format for path in Path("plots").iterdir()] == ["PNG", "PNG"]
-    for path in ("set/images/b.txt", "set/labels/a.txt"):
-        Path(path).unlink()
-    assert "2 of 2 pictures have no label file" in cli(capsys, "eval", *model, "--data", "set")[2]
 
 
 @needs_corpus

@@ -30,6 +30,21 @@ def test_a_list_of_another_length_is_refused(count):
         dn.Detector(*write_model())
 
 
+def test_a_blank_line_does_not_shift_a_classifiers_names():
+    Path("model.names").write_text("\nfox\nowl\n")
+    with pytest.raises(dn.DarknetError, match=r"model\.names:1: a blank line"):
+        dn.Classifier(*write_model("[conv] filters=2 [avgpool] [softmax]"))
+
+
+@pytest.mark.parametrize(
+    "line", ['names = "my list.txt"', "names=my list.txt\t# mine", "names=\nNames=my list.txt ; x"]
+)
+def test_a_data_file_as_people_type_it(line):
+    Path("my list.txt").write_text("fox\nowl\n")
+    Path("obj.data").write_text(line)
+    assert dn.Detector(*write_model(), names="obj.data").names == ("fox", "owl")
+
+
 def test_coco_is_only_for_known_models():
     cfg = ROOT / "cfg" / "yolov4-tiny.cfg"
     dn.load(cfg).save_weights("mine.weights")

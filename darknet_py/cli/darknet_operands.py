@@ -7,9 +7,10 @@ from dataclasses import replace
 from darknet_py.cfg import suggestion
 from darknet_py.cli.arguments import DARKNET_COMMANDS
 from darknet_py.cli.operands import lines_of_input, trained_model
+from darknet_py.data_file import DataFile
 from darknet_py.errors import DarknetError
 from darknet_py.model import Model
-from darknet_py.names import DataFile, class_names
+from darknet_py.names import class_names
 
 
 def action_of(args: Namespace) -> str:
@@ -27,8 +28,8 @@ def data_and_model(args: Namespace) -> tuple[DataFile, Model, str | None]:
         raise DarknetError(f"expected {args.command} {action_of(args)} DATA CFG WEIGHTS [INPUT]")
     _, data, cfg, weights, *source = args.operands
     data_file, model = DataFile(data), trained_model(cfg, weights, None)
-    if {"names", "labels"} & data_file.values.keys():
-        model = replace(model, names=class_names(model, data_file.file("names", "labels")))
+    if data_file.has_names:
+        model = replace(model, names=class_names(model, data_file.names_file()))
     return data_file, model, source[0] if source else None
 
 

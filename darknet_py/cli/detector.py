@@ -12,6 +12,7 @@ from darknet_py.cli import report
 from darknet_py.cli.darknet_operands import action_of, data_and_model, given_or_typed
 from darknet_py.cli.progress import progress_bar, uninterrupted
 from darknet_py.compat import formats, valid
+from darknet_py.data_file import DataFile
 from darknet_py.datasets import read_dataset
 from darknet_py.detector import Detector, refuse
 from darknet_py.drawing import draw
@@ -20,7 +21,6 @@ from darknet_py.errors import DarknetError, ImageError
 from darknet_py.evaluate import evaluate
 from darknet_py.files import refuse_overwriting, replacing
 from darknet_py.labels import darknet_label_path
-from darknet_py.names import DataFile
 from darknet_py.outputs import LabelExistsError, json_array, save_picture, saving_video, write_labels
 from darknet_py.results import Detections
 from darknet_py.sources import listed_in

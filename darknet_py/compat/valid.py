@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from darknet_py import coco
+from darknet_py.data_file import DataFile
 from darknet_py.errors import DarknetError
 from darknet_py.files import replacing
-from darknet_py.names import DataFile
 from darknet_py.outputs import file_name
 from darknet_py.results import Detections
 

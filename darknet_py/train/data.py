@@ -3,20 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.datasets import Dataset, Sample, read_dataset
+from darknet_py.data_file import DataFile, is_data_file
+from darknet_py.datasets import Dataset, Sample, read_classified, read_dataset
 from darknet_py.errors import DarknetError, ImageError
 from darknet_py.files import StrPath
 from darknet_py.graph import Array
 from darknet_py.images import read_pixels, to_image
-from darknet_py.names import DataFile
 from darknet_py.network import Network
 from darknet_py.resize import Size
-from darknet_py.sources import listed_in, pictures_in
 from darknet_py.train import augment
 from darknet_py.train.recipe import ClassifierAugmentation, DetectorAugmentation
 
@@ -32,30 +30,9 @@ class Batch(NamedTuple):
 
 def read_splits(data: StrPath, network: Network, names: Sequence[str]) -> tuple[Dataset, Dataset | None]:
     """For training, and for validation if a .data file has a `valid` list."""
-    is_data_file = Path(data).suffix.lower() == ".data"
-
-    def read(key: str) -> Dataset:
-        if network.heads:
-            return read_dataset(data, names, key)
-        source = DataFile(data).file(key) if is_data_file else Path(data)
-        pictures = pictures_in(source) if source.is_dir() else list(map(Path, listed_in(source)))
-        if not pictures:
-            raise DarknetError(f"{source} has no pictures")
-        return Dataset(
-            [Sample(path, np.array([[class_in_path(path, names), 0.5, 0.5, 1, 1]], np.float32)) for path in pictures]
-        )
-
-    return read("train"), read("valid") if is_data_file and "valid" in DataFile(data).values else None
-
-
-def class_in_path(path: Path, names: Sequence[str]) -> int:
-    """Darknet takes any name that occurs in the path. This takes its folder, else the nearest and longest name."""
-    if path.parent.name in names:
-        return names.index(path.parent.name)
-    for part in reversed(path.with_suffix("").parts):
-        if found := [name for name in names if name and name in part]:
-            return names.index(max(found, key=len))
-    raise DarknetError(f"{path} has none of the class names in its path")
+    read = read_dataset if network.heads else read_classified
+    has_valid = is_data_file(data) and "valid" in DataFile(data).values
+    return read(data, names, "train"), read(data, names, "valid") if has_valid else None
 
 
 def check(dataset: Dataset, names: Sequence[str], workers: int) -> Iterator[str]:
