@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from darknet_py.cfg import parse_cfg
-from darknet_py.errors import WeightsError
+from darknet_py.errors import DarknetError, WeightsError
 from darknet_py.files import StrPath, reporting
 from darknet_py.graph import Array
 from darknet_py.network import Conventions, Network
@@ -62,6 +62,15 @@ def read_bundle(path: Path) -> tuple[Network, Mapping[str, Array], Header, Path,
         return network, _tensors(file, network, path), header, path, names and tuple(names)
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise WeightsError(f"{path} is damaged: {error}") from error
+
+
+def same_arrays(first: Path, second: Path) -> bool:
+    """Whether both are bundles of one model's weights. Their bytes differ even then, as the metadata has no order."""
+    try:
+        a, b = read_bundle(first)[1], read_bundle(second)[1]
+        return a.keys() == b.keys() and all(np.array_equal(a[key], b[key]) for key in a)
+    except DarknetError:
+        return False
 
 
 def _tensors(file: Any, network: Network, path: Path) -> LazyArrays:

@@ -167,6 +167,25 @@ def test_refusals(model, capsys, arguments, message):
     assert (status, message in err) == (1, True)
 
 
+@pytest.mark.parametrize(("output", "beside"), [("new.cfg", "new.weights"), ("new.py", "new.safetensors")])
+def test_a_file_that_the_user_did_not_name_is_not_lost(model, output, beside):
+    Path(beside).write_text("a week of training")
+    with pytest.raises(dn.DarknetError, match=f"{beside}, but that exists"):
+        model.export(output)
+    assert (Path(beside).read_text(), Path(output).exists()) == ("a week of training", False)
+    Path(beside).unlink()
+    for path in ("new.safetensors", output, output):
+        assert Path(path) in model.export(path).files
+
+
+def test_reclass_beside_its_list_as_windows_saves_it(model, capsys):
+    Path("mine.names").write_bytes(b"fox\r\nowl")
+    assert (
+        cli(capsys, "reclass", "model.cfg", "model.weights", "--classes", "mine.names", "--output", "mine.cfg")[0] == 0
+    )
+    assert dn.Detector("mine.cfg", "mine.weights").names == ("fox", "owl")
+
+
 CHECK_STANDALONE = """
 import importlib, pathlib, sys, torch
 sys.modules["darknet_py"] = None

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -258,6 +259,26 @@ def test_darknets_train_command_goes_on_from_its_last_weights(capsys):
     out = cli(capsys, "detector", "train", "obj.data", "model.cfg", "backup/model_last.weights")[1]
     assert [line.split(":")[0] for line in out.splitlines() if "avg loss" in line] == [" 5", " 6"]
     assert dn.load("model.cfg", "backup/model_final.weights").header.seen == 48
+
+
+def test_darknets_train_command_keeps_what_an_earlier_run_reached():
+    class Stop(Exception):
+        pass
+
+    def stop(progress):
+        raise Stop
+
+    run = partial(train, "model.cfg", data="obj.data", output="backup", as_darknet=True, seed=0)
+    write_cfg(YOLO, NET.replace("max_batches=200", "max_batches=100"))
+    run()
+    before = [Path(f"backup/model_{name}.weights").read_bytes() for name in ("last", "best")]
+    with pytest.raises(Stop):
+        run(on_step=stop)
+    assert Path("backup/model_last.weights").read_bytes() == before[0]
+    write_cfg(YOLO, "width=32 height=32 channels=3 batch=8 learning_rate=1 max_batches=101")
+    earlier, ruined = (score for _, score in run("backup/model_last.weights").history.scores)
+    assert ruined < earlier
+    assert Path("backup/model_best.weights").read_bytes() == before[1]
 
 
 def test_anchors(capsys):

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from darknet_py.bundle import is_bundle, same_arrays
 from darknet_py.detector import Detector, check_thresholds
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.export.formats import FORMATS, Written, in_torch
 from darknet_py.export.options import Options, Report
-from darknet_py.files import StrPath, refuse_overwriting, reporting
+from darknet_py.files import StrPath, read_lines, refuse_overwriting, reporting
 from darknet_py.graph import Array, ops
 from darknet_py.model import Model
 from darknet_py.names import known_names
@@ -42,6 +43,12 @@ def export(model: Model, path: StrPath, options: Options) -> Report:
             files = {file: path.with_name(file.name) for file in sorted(draft.parent.iterdir())}
             changed = {file: target for file, target in files.items() if file == draft or not _same(file, target)}
             refuse_overwriting(changed.values(), [network.cfg.path, model.weights_path, names_file])
+            if not path.exists() and (
+                stranger := next((t for file, t in changed.items() if _would_lose(t, file)), None)
+            ):
+                raise DarknetError(
+                    f"{path} goes with a new {stranger}, but that exists; move it, or choose another name"
+                )
             if options.end_to_end:
                 inner = replace(options, end_to_end=False, size=options.size or network.size)
                 core = _check_outputs(model, FORMATS[".onnx"](model, draft.with_suffix(".core"), inner), inner)
@@ -54,7 +61,13 @@ def export(model: Model, path: StrPath, options: Options) -> Report:
 
 
 def _same(a: Path, b: Path) -> bool:
-    return b.is_file() and filecmp.cmp(a, b, shallow=False)
+    return b.is_file() and (
+        read_lines(a) == read_lines(b) if a.suffix == ".names" else filecmp.cmp(a, b, shallow=False)
+    )
+
+
+def _would_lose(old: Path, new: Path) -> bool:
+    return old.exists() and not (is_bundle(old) and same_arrays(old, new))
 
 
 def _check_options(network: Network, path: Path, options: Options) -> None:

@@ -44,6 +44,7 @@ def quantise(model: onnx.ModelProto, network: Network, options: Options) -> onnx
     ends = [network.layers[index] for layer, end in network.class_layers for index in range(layer.index, end.index + 1)]
     in_float = tuple(f"{name}/" for name in ("boxes", *map(title, ends)))
     chosen = paths[:: -(-len(paths) // _MOST_PICTURES)]
+    disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)  # It advises pre-processing, which a frozen graph has had.
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -62,7 +63,7 @@ def quantise(model: onnx.ModelProto, network: Network, options: Options) -> onnx
             )
             return onnx.load(Path(folder, "int8.onnx"))
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(disabled)
 
 
 def _input(path: Path, network: Network, options: Options) -> Array:

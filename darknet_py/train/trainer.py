@@ -3,9 +3,10 @@
 import secrets
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from math import isfinite
@@ -18,9 +19,10 @@ import torch
 from darknet_py.classifier import Classifier
 from darknet_py.detector import Detector
 from darknet_py.engines.base import allowed_cores
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, DarknetWarning, WeightsError
 from darknet_py.evaluate import evaluate
 from darknet_py.files import StrPath
+from darknet_py.model import Model, assemble
 from darknet_py.names import class_names, names_in
 from darknet_py.nn import Darknet
 from darknet_py.streaming import overlapped
@@ -33,9 +35,11 @@ from darknet_py.train.recipe import Reader, Updating
 from darknet_py.train.run_folder import History, RunFolder, smoothed
 from darknet_py.train.start import as_trained, starting_model
 from darknet_py.train.team import Team
+from darknet_py.weights import WeightsFile
 
 _FEWEST_SCORES = 8
 _SAMPLES_SHOWN = 12
+_DARKNET_FIRST_SAVE = 100
 # Checkpoints come as often as they can while taking no more than this share of the time.
 _CHECKPOINT_SHARE, _CHECKPOINT_SECONDS = 0.01, 3
 
@@ -127,6 +131,9 @@ class _Run:
         else:
             self._choose_start(seen)
         self.model.header = replace(start.header, seen=self.history.iteration * self.schedule.batch)
+        # A command that was started by mistake must not cost the weights of the last run.
+        wait = _DARKNET_FIRST_SAVE if options.as_darknet and self.files.last.exists() else 0
+        self.first_save = min(self.history.iteration + wait, self.schedule.max_batches)
 
         training, validation = read_splits(data, network, self.names)
         self.validation = validation or training
@@ -139,6 +146,8 @@ class _Run:
                 say(f"{title}: {'; '.join(check(split, self.names, self.threads)) if split else 'on the training set'}")
             self.files.save_description(start, [network.cfg.path, data])
             self.files.save_samples(self.examples.batch(range(_SAMPLES_SHOWN), network.size), self.names)
+            if self.history.start and not saved:
+                self._rank_earlier_best()
 
     def steps(self) -> Iterator[Progress]:
         history, last = self.history, self.schedule.max_batches
@@ -181,6 +190,12 @@ class _Run:
             self.history.start = done
         elif seen:
             self.say(f"The weights have seen {seen:,} pictures; the schedule starts anew.")
+
+    def _rank_earlier_best(self) -> None:
+        """A run that goes on from Darknet's own files replaces its best weights only with better ones."""
+        with suppress(WeightsError), warnings.catch_warnings(action="ignore", category=DarknetWarning):
+            best = assemble(self.model.network.cfg, WeightsFile(self.files.best), self.options.dialect)
+            self.history.scores.append((self.history.start, self._score(best)))
 
     def _restore(self, saved: dict[str, Any]) -> None:
         try:
@@ -229,23 +244,25 @@ class _Run:
 
     def _validate(self) -> float:
         self._check_weights()
-        settings: dict[str, Any] = {"names": self.names, "device": str(self.team.device), "threads": self.threads}
-        if self.model.heads:
-            score = evaluate(Detector(self.model, **settings), self.validation).map
-        else:
-            samples = self.validation.samples
-            rankings = Classifier(self.model, **settings)([sample.image for sample in samples], top=1)
-            score = float(np.mean([r.class_id[0] == s.labels[0, 0] for r, s in zip(rankings, samples, strict=True)]))
+        score = self._score(self.model)
         if score >= (self.history.best or 0):
             self.model.save_weights(self.files.best)
         self.history.scores.append((self.history.iteration, score))
         self.files.save_chart(self.history, self.schedule.max_batches, "mAP@0.5" if self.model.heads else "accuracy")
         return score
 
+    def _score(self, model: Darknet | Model) -> float:
+        settings: dict[str, Any] = {"names": self.names, "device": str(self.team.device), "threads": self.threads}
+        if self.model.heads:
+            return evaluate(Detector(model, **settings), self.validation).map
+        samples = self.validation.samples
+        rankings = Classifier(model, **settings)([sample.image for sample in samples], top=1)
+        return float(np.mean([r.class_id[0] == s.labels[0, 0] for r, s in zip(rankings, samples, strict=True)]))
+
     def _checkpoint(self) -> float:
         """Returns when the next is due."""
         start = time.monotonic()
-        if self.team.leads:
+        if self.team.leads and self.history.iteration >= self.first_save:
             self._check_weights()
             self.files.save_checkpoint(self.model, self.optimiser.state_dict(), self.history, self.options.overrides)
         return start + max(_CHECKPOINT_SECONDS, (time.monotonic() - start) / _CHECKPOINT_SHARE)
