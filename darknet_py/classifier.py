@@ -40,7 +40,7 @@ class Classifier(Predictor):
         precision: str = "fp32",
         threads: int | None = None,
     ) -> None:
-        super().__init__(cfg, weights, names, size, None, dialect, Settings(engine, device, precision, threads))
+        super().__init__(cfg, weights, names, size, None, dialect, Settings(engine, str(device), precision, threads))
 
     @overload
     def __call__(self, source: Source, top: int = ...) -> Classes: ...

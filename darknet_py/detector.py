@@ -24,7 +24,7 @@ from darknet_py.model import Model
 from darknet_py.names import Names, class_ids
 from darknet_py.network import Network
 from darknet_py.predictor import Inference, Predictor, name_of
-from darknet_py.resize import Fit, Size
+from darknet_py.resize import Fit, Size, as_size
 from darknet_py.results import Detections, Frame
 from darknet_py.sources import Sources, Video, expand, has_members
 from darknet_py.streaming import overlapped
@@ -64,7 +64,9 @@ class Detector(Predictor):
         precision: str = "fp32",
         threads: int | None = None,
     ) -> None:
-        super().__init__(cfg, weights, names, size, letterbox, dialect, Settings(engine, device, precision, threads))
+        super().__init__(
+            cfg, weights, names, size, letterbox, dialect, Settings(engine, str(device), precision, threads)
+        )
 
     @overload
     def __call__(self, source: Source, threshold: float = ..., nms: float = ..., **options: Any) -> Detections: ...
@@ -128,12 +130,12 @@ class Detector(Predictor):
         self,
         threshold: float,
         nms: float,
-        classes: Iterable[str | int] | None = None,
+        classes: Iterable[str | int] | str | int | None = None,
         tile: bool | int | Size | None = None,
         overlap: float = 0.25,
     ) -> _Search:
         check_thresholds(threshold=threshold, nms=nms)
-        size = self.size if tile is True else (tile, tile) if tile and isinstance(tile, int) else tile or None
+        size = self.size if tile is True else None if tile is None or not np.any(tile) else as_size(tile, "tile")
         if not 0 <= overlap <= 0.75 or (size and min(size) < _SMALLEST_TILE):
             raise DarknetError(f"tiles need {_SMALLEST_TILE} pixels a side or more, and an overlap from 0 to 0.75")
         return _Search(threshold, nms, None if classes is None else class_ids(self.names, classes), size, overlap)

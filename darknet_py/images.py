@@ -20,15 +20,16 @@ def read_pixels(source: Source, channels: int = 3) -> Array:
     """`source` as a (height, width, channels) uint8 array. An array in that form is returned as it is."""
     if isinstance(source, np.ndarray):
         return _from_array(source, channels)
-    if isinstance(source, Image.Image):
-        return _from_image(source, channels)
-    if not isinstance(source, str | os.PathLike | bytes):
+    if not isinstance(source, str | os.PathLike | bytes | Image.Image):
         raise ImageError(f"a source is a path, bytes, a PIL image or an RGB uint8 array, not {type(source).__name__}")
-    name = "the bytes" if isinstance(source, bytes) else source
+    name = "the bytes" if isinstance(source, bytes) else "the image" if isinstance(source, Image.Image) else source
     with reporting(name, ImageError):
         try:
-            with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
-                return _from_image(image, channels)
+            if isinstance(source, Image.Image):
+                return _from_image(source, channels)
+            # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is to be turned.
+            with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+                return _from_image(Image.open(file), channels)
         except UnidentifiedImageError:
             raise ImageError(f"{name}: not a picture in any format that Pillow reads") from None
         except (Image.DecompressionBombError, ValueError, SyntaxError, struct.error) as error:

@@ -17,7 +17,7 @@ from darknet_py.images import Source, read_pixels
 from darknet_py.model import Model, open_model
 from darknet_py.names import Names, class_names
 from darknet_py.network import Network
-from darknet_py.resize import Fit, Size
+from darknet_py.resize import Fit, Size, as_size
 from darknet_py.streaming import overlapped
 
 if TYPE_CHECKING:
@@ -63,8 +63,7 @@ class Predictor:
         self.network = model.network
         self._check_purpose(self.network)
         self.names = class_names(model, names)
-        width, height = (size, size) if isinstance(size, int) else size or self.network.size
-        self.size = (width, height)
+        self.size = self.network.size if size is None else as_size(size, "size")
         self.rule = self.network.resize_rule(letterbox)
         self.engine = start_engine(model, self.size, settings, module)
         self._arguments = cfg, weights, self.names, self.size, letterbox, dialect, settings
@@ -121,4 +120,4 @@ def name_of(source: object) -> str | None:
 
 def _absolute(path: StrPath) -> StrPath:
     """A known model's name stays as it is."""
-    return os.path.abspath(path) if os.path.exists(path) else path
+    return os.path.abspath(path) if os.path.isfile(path) else path

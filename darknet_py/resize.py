@@ -6,12 +6,22 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from darknet_py.errors import DarknetError
 from darknet_py.graph import Array
 
 Rule = Literal["stretch", "letterbox", "crop"]
 Size = tuple[int, int]
 
 BORDER = 0.5
+
+
+def as_size(given: Size | int, name: str) -> Size:
+    """One side stands for a square. NumPy's integers do too."""
+    sides = np.asarray(given)
+    if sides.dtype.kind not in "iu" or sides.shape not in ((), (2,)):
+        raise DarknetError(f"{name} is (width, height) or one side, in whole pixels, not {given!r}")
+    width, height = np.broadcast_to(sides, 2).tolist()
+    return width, height
 
 
 class Taps(NamedTuple):

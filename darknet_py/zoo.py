@@ -1,6 +1,7 @@
 """The known models: their packaged cfgs, class names and official weights."""
 
 import hashlib
+import os
 import sys
 import tomllib
 from dataclasses import dataclass
@@ -70,12 +71,19 @@ def packaged_cfg(name: StrPath) -> Path | None:
     return next((path for path in FOLDER.glob("*.cfg") if path.stem == stem), None)
 
 
+def refuse_unknown_name(cfg: StrPath) -> None:
+    if isinstance(cfg, str) and Path(cfg).stem == cfg and not os.path.exists(cfg):
+        raise DarknetError(f"{cfg} is neither a file nor a known model. {suggestion(cfg, catalogue())}")
+
+
 def resolve(cfg: StrPath, weights: StrPath | None) -> tuple[StrPath, StrPath | None]:
     """Replace a known model's name with its cfg and, unless there are others, its official weights."""
     packaged = packaged_cfg(cfg)
-    if packaged and weights is None and cfg == DEMO:
+    if packaged is None:
+        refuse_unknown_name(cfg)
+    elif weights is None and cfg == DEMO:
         weights = _ROOT / "weights" / f"{DEMO}.weights"
-    elif packaged and weights is None and str(cfg) in catalogue():
+    elif weights is None and str(cfg) in catalogue():
         weights = download(str(cfg))
     return packaged or cfg, weights
 

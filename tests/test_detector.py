@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import darknet_py as dn
@@ -96,3 +97,16 @@ def test_overflow_is_an_error_and_not_an_empty_result():
 def test_misuse_is_explained(use, message):
     with pytest.raises(dn.DarknetError, match=message):
         use(*write_model())
+
+
+def test_settings_as_numpy_and_torch_users_give_them():
+    cfg, weights = write_model()
+    plain = dn.Detector(cfg, weights, size=(64, 64))(picture(), classes=[1])
+    for size in (np.int64(64), np.array([64, 64]), [64, 64]):
+        detector = dn.Detector(cfg, weights, size=size, names=np.array(["0", "1"]), device=torch.device("cpu"))
+        assert list(detector(picture(), classes=1)) == list(plain) != []
+    for wrong, message in (({"size": "64x64"}, "whole pixels"), ({"names": {0: "a", 1: "b"}}, "not a dict")):
+        with pytest.raises(dn.DarknetError, match=message):
+            dn.Detector(cfg, weights, **wrong)
+    with pytest.raises(dn.DarknetError, match="Did you mean yolov4-tiny"):
+        dn.Detector("yolov4tiny")

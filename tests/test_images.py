@@ -51,6 +51,11 @@ def test_exif_rotation_is_applied(suffix):
     assert np.array_equal(read_pixels(Image.open(f"phone{suffix}")), picture(20, 40))
 
 
+def test_a_turned_grey_scan_is_upright():
+    Image.fromarray(np.rot90(GREY)).save("scan.tiff", tiffinfo={0x0112: 6})
+    assert np.array_equal(read_pixels("scan.tiff", 1)[..., 0], GREY)
+
+
 def test_bad_sources_are_named():
     data = io.BytesIO()
     Image.fromarray(picture()).save(data, "JPEG")
@@ -58,6 +63,7 @@ def test_bad_sources_are_named():
     Path("text.jpg").write_text("hello")
     for source, message in [
         ("cut.jpg", "cut.jpg: .*truncated"),
+        (Image.open(io.BytesIO(data.getvalue()[:1000])), "the image: .*truncated"),
         ("text.jpg", "text.jpg: not a picture"),
         ("none.jpg", "none.jpg: No such file"),
         (picture() / 255, "uint8"),

@@ -74,6 +74,12 @@ def test_an_endless_source_is_read_only_a_little_ahead_even_if_it_reuses_its_buf
     assert next(drawn) < 30
 
 
+def test_a_photograph_that_cannot_be_read_is_not_passed_over(model, capsys):
+    Path("in/phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    status, _, err = cli(capsys, "detect", *model, "in", "--no-save")
+    assert (status, "phone.HEIC: not a picture" in err) == (1, True)
+
+
 def test_a_corrupt_picture_is_reported_and_the_rest_is_done(model, capsys):
     Path("in/1.png").write_bytes(Path("in/1.png").read_bytes()[:300])
     Path("in/1.mp4").write_text("not a video")
@@ -219,6 +225,11 @@ def test_a_detector_pickles_as_its_settings(model, monkeypatch):
     monkeypatch.chdir("in")
     for detector, data in zip(detectors, pickles, strict=True):
         assert list(pickle.loads(data)("0.png")) == list(detector("0.png"))
+
+
+def test_a_known_name_pickles_beside_a_folder_of_that_name():
+    Path("shapes").mkdir()
+    assert pickle.loads(pickle.dumps(dn.Detector("shapes"))).names[0] == "circle"
 
 
 @needs_corpus

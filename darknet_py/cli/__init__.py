@@ -20,6 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            warnings.filterwarnings("ignore", "Image size")  # Pillow doubts a picture of half its limit already.
             status: int = import_module(f"darknet_py.cli.{args.command}").run(args)
         sys.stdout.flush()
     except DarknetError as error:

@@ -9,7 +9,7 @@ from typing import Any
 
 from darknet_py import zoo
 from darknet_py.bundle import is_bundle
-from darknet_py.cfg import read_cfg, suggestion
+from darknet_py.cfg import read_cfg
 from darknet_py.cli import report
 from darknet_py.engines import engine_for_job
 from darknet_py.errors import DarknetError
@@ -26,8 +26,8 @@ def split_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None, Seque
     if zoo.packaged_cfg(cfg):
         if not (rest and (rest[0].endswith((".weights", ".backup")) or ".conv." in rest[0])):
             return cfg, None, rest
-    elif Path(cfg).name == cfg and not Path(cfg).suffix and not Path(cfg).exists():
-        raise DarknetError(f"{cfg} is neither a file nor a known model. {suggestion(cfg, zoo.catalogue())}")
+    else:
+        zoo.refuse_unknown_name(cfg)
     return cfg, rest[0] if rest else None, rest[1:]
 
 
