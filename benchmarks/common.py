@@ -25,12 +25,15 @@ def model_files(name, scratch):
     if not cfg.exists():
         print(f"{name} is left out: it needs the corpus", file=sys.stderr)
         return None
+    return cfg, weights if weights.exists() else random_weights(cfg, scratch)
+
+
+def random_weights(cfg, scratch):
+    weights = Path(scratch, f"random-{cfg.stem}.weights")
     if not weights.exists():
-        weights = Path(scratch, f"random-{name}.weights")
-        if not weights.exists():
-            model = lifelike(open_model(cfg))
-            write_weights(weights, model.header, model.network.stored, model.arrays)
-    return cfg, weights
+        model = lifelike(open_model(cfg))
+        write_weights(weights, model.header, model.network.stored, model.arrays)
+    return weights
 
 
 def run_process(command, folder):

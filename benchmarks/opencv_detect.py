@@ -1,4 +1,7 @@
-"""The peer: a minimal OpenCV script. Arguments: CFG WEIGHTS SIDE, and a picture to annotate or a folder to list."""
+"""The peer: a minimal OpenCV script. Arguments: CFG WEIGHTS SIDE SOURCE [--no-save]
+
+It annotates a picture, a video or each JPEG of a folder, with plain rectangles. With --no-save it prints JSON instead.
+"""
 
 import json
 import os
@@ -6,16 +9,31 @@ import sys
 
 import cv2
 
-cfg, weights, side, source = sys.argv[1:]
+cfg, weights, side, source, *no_save = sys.argv[1:]
 model = cv2.dnn.DetectionModel(cv2.dnn.readNetFromDarknet(cfg, weights))
 model.setInputParams(scale=1 / 255, size=(int(side), int(side)), swapRB=True)
-if os.path.isdir(source):
-    for name in sorted(os.listdir(source)):
-        if name.endswith(".jpg"):
-            found = model.detect(cv2.imread(os.path.join(source, name)), 0.25, 0.45)
-            print(json.dumps([part.tolist() if len(part) else [] for part in found]))
-else:
-    image = cv2.imread(source)
-    for box in model.detect(image, 0.25, 0.45)[2]:
+
+
+def process(image, save, *place):
+    found = model.detect(image, 0.25, 0.45)
+    if no_save:
+        print(json.dumps([part.tolist() if len(part) else [] for part in found]))
+        return
+    for box in found[2]:
         cv2.rectangle(image, box, (0, 255, 0), 2)
-    cv2.imwrite("opencv.jpg", image)
+    save(*place, image)
+
+
+os.makedirs("opencv", exist_ok=True)
+if source.endswith(".mp4"):
+    video = cv2.VideoCapture(source)
+    size = int(video.get(cv2.CAP_PROP_FRAME_WIDTH)), int(video.get(cv2.CAP_PROP_FRAME_HEIGHT))
+    writer = cv2.VideoWriter("opencv/video.mp4", cv2.VideoWriter.fourcc(*"mp4v"), video.get(cv2.CAP_PROP_FPS), size)
+    while (frame := video.read()[1]) is not None:
+        process(frame, writer.write)
+    writer.release()
+else:
+    paths = [os.path.join(source, name) for name in sorted(os.listdir(source))] if os.path.isdir(source) else [source]
+    for path in paths:
+        if path.endswith(".jpg"):
+            process(cv2.imread(path), cv2.imwrite, f"opencv/{os.path.basename(path)}")

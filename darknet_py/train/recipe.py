@@ -77,6 +77,14 @@ class Schedule:
                 return lowest + (full - lowest) * (1 + math.cos(math.pi * (iteration - start) / length)) / 2
         return full
 
+    @property
+    def overflows(self) -> bool:
+        multiplies = self.policy in ("step", "steps", "exp")
+        try:
+            return multiplies and not math.isfinite(replace(self, burn_in=0).rate(self.max_batches))
+        except OverflowError:
+            return True
+
     def lasting(self, iterations: int) -> "Schedule":
         """The same course of rates, stretched or squeezed."""
         ratio = iterations / self.max_batches if self.max_batches else 1
@@ -161,7 +169,12 @@ class Reader:
             raise net.error("policy=steps needs steps=, and one of scales= for each", "policy")
         if not 1 <= schedule.subdivisions <= schedule.batch:
             raise net.error(f"subdivisions must be from 1 to batch={schedule.batch}", "subdivisions")
-        return replace(schedule, scales=schedule.scales[: len(schedule.steps)])
+        schedule = replace(schedule, scales=schedule.scales[: len(schedule.steps)])
+        if min(schedule.scales, default=0) < 0:
+            raise net.error("scales cannot be negative", "scales")
+        if schedule.overflows:
+            raise net.error(f"policy={schedule.policy} makes the learning rate infinite before max_batches", "policy")
+        return schedule
 
     def augmentation(self) -> DetectorAugmentation | ClassifierAugmentation:
         heads = [layer for layer in self._network.layers if layer.head]
