@@ -6,7 +6,9 @@ import numpy as np
 
 from darknet_py.graph import Array
 
-_PAIRS_AT_ONCE = 1 << 17
+# Larger batches leave the cache, and take half as long again.
+_PAIRS_AT_ONCE = 1 << 13
+_BOXES_AT_ONCE = 512
 
 
 def corners(centred: Array) -> Array:
@@ -46,22 +48,39 @@ def suppress(
     order = np.argsort(-scores, kind="stable")
     if len(order) < 2 or threshold >= 1:
         return order
-    boxes = boxes[order]
+    # Among many boxes on one object, every pair clashes. Settling the best ones first keeps the pairs few.
+    kept, waiting = order[:0], order
+    while len(waiting):
+        count = max(_BOXES_AT_ONCE, 2 * len(kept))
+        rows, waiting = np.concatenate([kept, waiting[:count]]), waiting[count:]
+        clashes = _clashes(boxes.take(rows, axis=0), class_id[rows], threshold, distance_power)
+        kept = rows[_survivors(len(rows), *clashes)]
+    return kept
+
+
+def _clashes(boxes: Array, class_id: Array, threshold: float, distance_power: float | None) -> tuple[Array, Array]:
+    """The earlier and the later box of each pair that overlaps too much."""
     winners, losers = [], []
-    for first, second in _close_pairs(boxes, class_id[order], threshold):
+    for first, second in close_pairs(boxes, class_id, threshold):
         a, b = boxes.take(first, axis=0), boxes.take(second, axis=0)
-        overlap = iou(a, b) if distance_power is None else iou(a, b) - _centre_distance(a, b) ** distance_power
-        clash = overlap > threshold
-        winners.append(np.minimum(first, second)[clash])
-        losers.append(np.maximum(first, second)[clash])
-    return order[_survivors(len(order), np.concatenate(winners), np.concatenate(losers))]
+        overlap = iou(a, b)
+        clash = np.flatnonzero(overlap > threshold)
+        if distance_power is not None:
+            penalty = _centre_distance(a.take(clash, axis=0), b.take(clash, axis=0)) ** distance_power
+            clash = clash[overlap[clash] - penalty > threshold]
+        first, second = first[clash], second[clash]
+        winners.append(np.minimum(first, second))
+        losers.append(np.maximum(first, second))
+    return np.concatenate(winners), np.concatenate(losers)
 
 
-def _close_pairs(boxes: Array, class_id: Array, threshold: float) -> Iterator[tuple[Array, Array]]:
+def close_pairs(boxes: Array, class_id: Array, threshold: float) -> Iterator[tuple[Array, Array]]:
     """In batches, the pairs of one class that could overlap enough, found by sweeping from left to right.
 
     For an IoU above t, the later box must start within the first 1 - t of the earlier one; and likewise downwards.
     """
+    if not len(boxes):
+        return
     starts = boxes[:, :2].astype(np.float64)
     reaches = starts + (boxes[:, 2:] - starts) * (1.001 - threshold)
     lane = class_id * (max(starts[:, 0].max(), reaches[:, 0].max()) - starts[:, 0].min() + 1)
@@ -73,7 +92,7 @@ def _close_pairs(boxes: Array, class_id: Array, threshold: float) -> Iterator[tu
     for batch in np.split(np.arange(len(order)), np.flatnonzero(np.diff(before // _PAIRS_AT_ONCE)) + 1):
         first = np.repeat(batch, counts[batch])
         second = np.arange(len(first)) + np.repeat(batch + 1 - before[batch] + before[batch[0]], counts[batch])
-        close = np.flatnonzero((top[second] <= bottom[first]) & (top[first] <= bottom[second]))
+        close = np.flatnonzero((top.take(second) <= bottom.take(first)) & (top.take(first) <= bottom.take(second)))
         yield order[first[close]], order[second[close]]
 
 
@@ -91,9 +110,9 @@ def _survivors(count: int, winners: Array, losers: Array) -> Array:
 
 def _centre_distance(a: Array, b: Array) -> Array:
     """Squared, over the squared diagonal of the box around both."""
-    apart = (a[:, :2] + a[:, 2:] - b[:, :2] - b[:, 2:]) / 2
-    outer = np.maximum(a[:, 2:], b[:, 2:]) - np.minimum(a[:, :2], b[:, :2])
-    return _ratio(apart[:, 0] ** 2 + apart[:, 1] ** 2, outer[:, 0] ** 2 + outer[:, 1] ** 2)
+    dx, dy = ((a[:, axis] + a[:, axis + 2] - b[:, axis] - b[:, axis + 2]) / 2 for axis in (0, 1))
+    width, height = (np.maximum(a[:, axis + 2], b[:, axis + 2]) - np.minimum(a[:, axis], b[:, axis]) for axis in (0, 1))
+    return _ratio(dx * dx + dy * dy, width * width + height * height)
 
 
 def _ratio(part: Array, whole: Array) -> Array:

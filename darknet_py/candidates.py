@@ -49,14 +49,15 @@ def _find(head: Head, place: Place, x: Array, threshold: float) -> Candidates:
         )
 
     objectness = objectness[anchor, cell]
-    chosen = constant(slots.array[:, :, None, anchor, cell])
-    probabilities = head.probabilities(chosen).array[0, :, 0].T
     if head.tree:
-        slot, class_id = np.arange(len(cell)), np.array([head.tree.descend(row) for row in probabilities])
-        scores = objectness
+        logits = slots.array[0, head.coords + 1 :]
+        class_id = np.array([head.tree.descend(logits[:, a, c]) for a, c in zip(anchor, cell, strict=True)])
+        slot, scores, chosen = np.arange(len(cell)), objectness, constant(slots.array[:, :4, None, anchor, cell])
     else:
-        slot, class_id = np.nonzero(probabilities * objectness[:, None] > threshold)
-        scores = probabilities[slot, class_id] * objectness[slot]
+        chosen = constant(slots.array[:, :, None, anchor, cell])
+        all_scores = head.probabilities(chosen).array[0, :, 0].T * objectness[:, None]
+        slot, class_id = np.nonzero(all_scores > threshold)
+        scores = all_scores[slot, class_id]
     place = place._replace(
         cell=constant(place.cell.array[..., cell]), anchor=constant(place.anchor.array[:, :, None, anchor, 0])
     )

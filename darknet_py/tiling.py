@@ -7,7 +7,7 @@ from math import ceil
 
 import numpy as np
 
-from darknet_py.boxes import area, intersection, suppress
+from darknet_py.boxes import area, close_pairs, intersection, suppress
 from darknet_py.graph import Array
 from darknet_py.resize import Size
 from darknet_py.results import Detections
@@ -44,16 +44,18 @@ def merge(tiles: Sequence[Window], found: Sequence[Detections], nms: float) -> D
     uncut = ~(is_seam & (gaps < _CUT)).any(axis=1)
     boxes, frames, scores, class_id = boxes[uncut], frames[uncut], scores[uncut], class_id[uncut]
     near, keep = (is_seam & (gaps < _NEAR))[uncut], np.ones(len(boxes), bool)
-    for index, box in enumerate(boxes):
-        shared = intersection(boxes, box) * (class_id == class_id[index])
-        # A fragment lies within a box that goes on past the seam beside it.
-        around = boxes[shared > _COVERED * area(box)]
-        is_fragment = (near[index] & (_margins(around, frames[index]) < 0)).any()
-        # A blur covers a better box from a smaller tile, which would have seen this one whole.
-        closer = frames[
-            (shared > _COVERED * area(boxes)) & (scores > scores[index]) & (area(frames) < area(frames[index]))
-        ]
-        keep[index] = not (is_fragment or (_margins(box, closer) > 0).all(axis=1).any())
+    areas, frame_areas = area(boxes), area(frames)
+    for first, second in close_pairs(boxes, class_id, threshold=0):
+        shared = intersection(boxes[first], boxes[second])
+        for one, other in ((first, second), (second, first)):
+            covered = shared > _COVERED * areas[one]
+            inner, outer = one[covered], other[covered]
+            inside = _margins(boxes[outer], frames[inner])
+            # A fragment lies within a box that goes on past the seam beside it.
+            keep[inner[(near[inner] & (inside < 0)).any(axis=1)]] = False
+            # A blur covers a better box from a smaller tile, which would have seen this one whole.
+            closer = (scores[inner] > scores[outer]) & (frame_areas[inner] < frame_areas[outer])
+            keep[outer[closer & (inside > 0).all(axis=1)]] = False
     rows = np.flatnonzero(keep)
     rows = rows[suppress(boxes[rows], scores[rows], class_id[rows], nms)]
     return replace(whole, unclipped=boxes[rows], confidence=scores[rows], class_id=class_id[rows])

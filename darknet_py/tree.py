@@ -6,7 +6,9 @@ from itertools import groupby
 
 import numpy as np
 
-from darknet_py.graph import Array, Value, concat
+from darknet_py.graph import Array, Value, concat, ops
+
+_SOFTMAX = ops.Softmax()
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,26 @@ class Tree:
             ancestors = ancestors[ancestors]
         return products.slice(0, count)
 
-    def descend(self, absolute: Array, confidence: float = 0.5) -> int:
-        """The most specific class that is still likely, as pjreddie's hierarchy_top_prediction finds it."""
-        node, likelihood = -1, 1.0
+    def descend(self, logits: Array, confidence: float = 0.5) -> int:
+        """The most specific class that is still likely, as pjreddie's hierarchy_top_prediction finds it.
+
+        It reads only the groups on its way: a few dozen of YOLO9000's 9,418 values.
+        """
+        node, absolute, likelihood = -1, 1.0, 1.0
         while group := self._children.get(node):
-            best = group.start + int(absolute[group.start : group.stop].argmax())
-            likelihood *= absolute[best]
+            conditional = _SOFTMAX.evaluate(logits[None, group.start : group.stop])[0]
+            best = group.start + int(conditional.argmax())
+            absolute *= conditional[best - group.start]
+            likelihood *= absolute
             if likelihood <= confidence:
                 return best if node < 0 else node
             node = best
         return node
+
+    @cached_property
+    def group_of(self) -> list[range]:
+        """Each class's siblings."""
+        return [group for group in self.groups for _ in group]
 
     @cached_property
     def _children(self) -> dict[int, range]:

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -23,6 +25,7 @@ def naive_overlap(a, b, power):
 )
 def test_matches_the_naive_loop(monkeypatch, seed, count, threshold, power):
     monkeypatch.setattr(boxes, "_PAIRS_AT_ONCE", 200)
+    monkeypatch.setattr(boxes, "_BOXES_AT_ONCE", 20)
     generator = np.random.default_rng(seed)
     xyxy = corners(generator.uniform([0, 0, 0.05, 0.05], [0.6, 0.6, 0.6, 0.6], (count, 4)))
     scores, class_id = generator.random(count).round(1), generator.integers(0, 3, count)
@@ -43,3 +46,15 @@ def test_boxes_without_area_suppress_nothing():
     assert suppress(
         np.zeros((3, 4), np.float32), np.float32([0.1, 0.3, 0.2]), np.zeros(3, int), 0.45, 0.6
     ).tolist() == [1, 2, 0]
+
+
+def test_a_flood_of_boxes_on_one_object_needs_little_memory():
+    generator = np.random.default_rng(0)
+    xyxy = corners(generator.uniform([0.49, 0.49, 0.5, 0.5], 0.51, (20_000, 4)))
+    scores = generator.random(len(xyxy))
+    tracemalloc.start()
+    kept = suppress(xyxy, scores, np.zeros(len(xyxy), int), 0.45)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept.tolist() == [scores.argmax()]
+    assert peak < 50e6

@@ -90,10 +90,9 @@ def class_errors(probabilities: Tensor, class_id: Tensor, focal: bool = False, s
 def tree_errors(logits: Tensor, class_id: Tensor, tree: Tree) -> Tensor:
     """Only the sibling groups on the way from each class to the root have something to learn."""
     errors = torch.zeros_like(logits)
-    group_of = {node: group for group in tree.groups for node in group}
     for row, node in enumerate(class_id.tolist()):
         while node >= 0:
-            siblings = slice(group_of[node].start, group_of[node].stop)
+            siblings = slice(tree.group_of[node].start, tree.group_of[node].stop)
             errors[row, siblings] = -logits[row, siblings].softmax(0)
             errors[row, node] += 1
             node = tree.parents[node]
