@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
 from darknet_py.engines import Settings
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, ImageError
 from darknet_py.files import StrPath
 from darknet_py.graph import constant
 from darknet_py.images import Source
 from darknet_py.model import Model
 from darknet_py.names import Names
 from darknet_py.network import Network
-from darknet_py.predictor import Inference, Predictor, name_of
+from darknet_py.predictor import Inference, OnError, Predictor, held, name_of
 from darknet_py.resize import Size
 from darknet_py.results import Classes
+from darknet_py.sources import Sources, Video, expand
 
 if TYPE_CHECKING:
     from darknet_py.nn import Darknet
@@ -50,11 +51,24 @@ class Classifier(Predictor):
 
     def __call__(self, source: Source | list[Source], top: int = 5) -> Classes | list[Classes]:
         """The `top` classes of a path, bytes, a PIL image or an RGB uint8 array; or of each of a list of them."""
-        if top < 1:
-            raise DarknetError(f"top must be 1 or more, not {top}")
+        _check_top(top)
         if isinstance(source, list | tuple):
             return self._in_batches(source, partial(self._classify, top))
         return self([source], top)[0]
+
+    def stream(
+        self, source: Sources, top: int = 5, *, on_error: OnError | None = None
+    ) -> Generator[Classes, None, None]:
+        """The classes of each picture of a folder, glob, list file or iterable, as in `Detector.stream`."""
+        _check_top(top)
+
+        def classify(item: Source | Video) -> Classes:
+            if isinstance(item, Video):
+                raise ImageError(f"{item.address}: classify takes pictures, not video")
+            return self._classify(top, [item], self._workers)[0]
+
+        jobs = (partial(classify, item if isinstance(item, Video) else held(item)) for item in expand(source))
+        return self._stream(jobs, source, on_error)
 
     def _check_purpose(self, network: Network) -> None:
         if network.heads:
@@ -74,3 +88,8 @@ class Classifier(Predictor):
             raise DarknetError(f"{self.network.cfg.path} did not give one number for each of {len(self.names)} classes")
         best = np.argsort(-scores, kind="stable")[:top]
         return Classes(best, scores[best], self.names, source)
+
+
+def _check_top(top: int) -> None:
+    if top < 1:
+        raise DarknetError(f"top must be 1 or more, not {top}")

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 from PIL import Image
@@ -16,18 +15,17 @@ from darknet_py.boxes import corners, suppress
 from darknet_py.candidates import CandidateFinder
 from darknet_py.engines import Settings
 from darknet_py.engines.base import Survivors
-from darknet_py.errors import DarknetError, ImageError, warn
+from darknet_py.errors import DarknetError, ImageError
 from darknet_py.files import StrPath
 from darknet_py.graph import Array
-from darknet_py.images import Source, read_pixels
+from darknet_py.images import Source, read_image
 from darknet_py.model import Model
 from darknet_py.names import Names, class_ids
 from darknet_py.network import Network
-from darknet_py.predictor import Inference, Predictor, name_of
+from darknet_py.predictor import Inference, OnError, Predictor, held, name_of, refuse
 from darknet_py.resize import Fit, Size, as_size
 from darknet_py.results import Detections, Frame
-from darknet_py.sources import Sources, Video, expand, has_members
-from darknet_py.streaming import overlapped
+from darknet_py.sources import Sources, Video, expand
 
 if TYPE_CHECKING:
     from darknet_py.nn import Darknet
@@ -99,7 +97,7 @@ class Detector(Predictor):
         nms: float = 0.45,
         *,
         keep_pictures: bool = False,
-        on_error: Callable[[DarknetError], None] | None = None,
+        on_error: OnError | None = None,
         **options: Any,
     ) -> Generator[Detections, None, None]:
         """The detections of each picture or frame, in order, while later ones are read and run.
@@ -109,15 +107,7 @@ class Detector(Predictor):
         Results hold their pixels only with `keep_pictures`. Other options are those of a call.
         """
         search = self._search(threshold, nms, **options)
-        on_error = on_error or (_skip if has_members(source) else refuse)
-        with closing(overlapped(self._jobs(source, search, keep_pictures), self._workers)) as futures:
-            for future in futures:
-                try:
-                    found = future.result()
-                except ImageError as error:
-                    on_error(error)
-                else:
-                    yield found
+        return self._stream(self._jobs(source, search, keep_pictures), source, on_error)
 
     def _check_purpose(self, network: Network) -> None:
         if not network.heads:
@@ -141,41 +131,47 @@ class Detector(Predictor):
         return _Search(threshold, nms, None if classes is None else class_ids(self.names, classes), size, overlap)
 
     def _jobs(self, source: Sources, search: _Search, keep: bool) -> Iterator[Callable[[], Detections]]:
-        def find(picture: Source, name: str | None, frame: Frame | None = None) -> Detections:
-            in_colour = keep and not hasattr(picture, "is_cuda")  # A grey network's results are drawn in colour.
-            pixels = read_pixels(picture, max(3, self.network.input.channels)) if in_colour else self._read(picture)
-            found = self._in_tiles(search, pixels) if search.tile else self._detect(search, [pixels], self._workers)[0]
-            return replace(found, source=name, frame=frame, pixels=pixels if in_colour else None)
-
         for item in expand(source):
             if not isinstance(item, Video):
-                # The caller may fill the same buffer again while this one waits its turn.
-                yield partial(find, item.copy() if isinstance(item, np.ndarray | Image.Image) else item, name_of(item))
+                yield partial(self._find, search, keep, held(item), name_of(item))
                 continue
-            from darknet_py.video import read_frames
-
-            state = None
             try:
-                for frame, pixels in read_frames(item):
-                    if search.tile or not self.network.states:
-                        yield partial(find, pixels, item.address, frame)
-                        continue
-                    (inference,), state = self._infer([self._read(pixels)], state)  # Each frame needs the last one's.
-                    found = self._result(self._survivors(inference, search), inference.fit, search)
-                    yield partial(replace, found, source=item.address, frame=frame, pixels=pixels if keep else None)
+                yield from self._frame_jobs(item, search, keep)
             except ImageError as error:
                 yield partial(refuse, error)
 
+    def _frame_jobs(self, video: Video, search: _Search, keep: bool) -> Iterator[Callable[[], Detections]]:
+        from darknet_py.video import read_frames
+
+        state = None
+        for frame, pixels in read_frames(video):
+            if search.tile or not self.network.states:
+                yield partial(self._find, search, keep, pixels, video.address, frame)
+                continue
+            (inference,), state = self._infer([self._read(pixels)], state)  # Each frame needs the last one's.
+            found = self._result(self._survivors(inference, search), inference.fit, search)
+            yield partial(replace, found, source=video.address, frame=frame, kept=pixels if keep else None)
+
+    def _find(
+        self, search: _Search, keep: bool, picture: Source, name: str | None, frame: Frame | None = None
+    ) -> Detections:
+        kept: Array | Image.Image | None = None
+        if keep and isinstance(picture, np.ndarray):
+            kept = picture
+        elif keep and not hasattr(picture, "is_cuda"):  # A grey network's results are drawn in colour.
+            kept = picture = read_image(picture, max(3, self.network.input.channels))
+        found = self._in_tiles(search, picture) if search.tile else self._detect(search, [picture], self._workers)[0]
+        return replace(found, source=name, frame=frame, kept=kept)
+
     def _detect(self, search: _Search, sources: Sequence[Source], callers: int) -> list[Detections]:
         pictures = list(map(self._read, sources))
-        fits, found = self._fits(pictures), list[Survivors | None]([None] * len(pictures))
-        if self.engine.finds_boxes:
-            found = self.engine.find_boxes(pictures, fits, search.threshold, search.nms)
-        if left := [pixels for pixels, survivors in zip(pictures, found, strict=True) if survivors is None]:
-            inferences = iter(self._infer(left, callers=callers)[0])
+        fits = self._fits(pictures)
+        settled = self.engine.find_boxes(pictures, fits, search.threshold, search.nms)
+        left = [pixels for pixels, survivors in zip(pictures, settled, strict=True) if survivors is None]
+        inferences = iter(self._infer(left, callers=callers)[0] if left else ())
         return [
             _from(source, self._result(survivors or self._survivors(next(inferences), search), fit, search), pixels)
-            for source, pixels, fit, survivors in zip(sources, pictures, fits, found, strict=True)
+            for source, pixels, fit, survivors in zip(sources, pictures, fits, settled, strict=True)
         ]
 
     def _in_tiles(self, search: _Search, source: Source) -> Detections:
@@ -214,14 +210,5 @@ def check_thresholds(**thresholds: float) -> None:
 
 def _from(source: Source, found: Detections, pixels: Array | None) -> Detections:
     """A file can be read again, so a long list of results need not hold its pixels."""
-    return replace(
-        found, source=name_of(source), pixels=pixels if isinstance(pixels, np.ndarray) and not name_of(source) else None
-    )
-
-
-def refuse(error: DarknetError) -> NoReturn:
-    raise error
-
-
-def _skip(error: DarknetError) -> None:
-    warn(f"skipped {error}")
+    name = name_of(source)
+    return replace(found, source=name, kept=pixels if isinstance(pixels, np.ndarray) and not name else None)

@@ -1,19 +1,13 @@
 """Boxes and labels on a picture."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from statistics import median
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
-
-from darknet_py.graph import Array
-from darknet_py.images import to_image
-
-if TYPE_CHECKING:
-    from darknet_py.results import Detections
 
 _SMALLEST_SIDE = 320
 _GOLDEN_TURN = 0.381966
@@ -33,15 +27,14 @@ class Label(NamedTuple):
     colour: tuple[int, int, int]
 
 
-def draw(pixels: Array, found: "Detections", *, enlarge: bool = True) -> Image.Image:
-    """A copy of the picture with its detections. With `enlarge`, a thumbnail grows until labels fit on it."""
-    image = to_image(pixels).convert("RGB")
+def draw(image: Image.Image, found: Iterable[tuple[int, str, float, Box]], *, enlarge: bool = True) -> Image.Image:
+    """Rows of `Detections`, on the RGB `image` itself. With `enlarge`, a thumbnail grows until labels fit on it."""
     zoom = -(-_SMALLEST_SIDE // max(image.size)) if enlarge else 1
     if zoom > 1:
         image = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.BICUBIC)
     labels = [
-        Label([edge * zoom for edge in row.xyxy], row.name, f"{row.confidence:.0%}", colour(row.class_id))
-        for row in found
+        Label([edge * zoom for edge in box], name, f"{confidence:.0%}", colour(class_id))
+        for class_id, name, confidence, box in found
     ]
     return draw_labels(image, labels)
 
@@ -53,19 +46,20 @@ def draw_labels(image: Image.Image, labels: Sequence[Label]) -> Image.Image:
     if labels:  # Small objects in a large picture would vanish under labels in proportion to it.
         typical = median(abs(x2 - x1) + abs(y2 - y1) for (x1, y1, x2, y2), *_ in labels)
         font_size = round(min(font_size, max(12, typical / 6, font_size / 4)))
-    line, texts = max(2, round(font_size / 6)), list[tuple[str, Font]]()
+    line = max(2, round(font_size / 6))
     for (x1, y1, x2, y2), _, _, fill in reversed(labels):
         canvas.rounded_rectangle((min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)), line, outline=fill, width=line)
-    for label in labels:
-        name, font = _lettering(" ".join(label.name.split()), font_size)
-        texts.append((f"{name} {label.score}".strip(), font))
-        size = font.getlength(texts[-1][0]) + 3 * line, font_size + 2 * line
+    texts = [[_stencil(text, font_size) for text in (label.name, label.score) if text] for label in labels]
+    for label, words in zip(labels, texts, strict=True):
+        size = sum(word.width for word in words) + 2 * line, font_size + 2 * line
         placed.append(_place((label.box[0], label.box[1] + line), size, image.size, placed))
-    for (text, font), label, (left, top, right, bottom) in reversed(list(zip(texts, labels, placed, strict=True))):
+    for words, label, (left, top, right, bottom) in reversed(list(zip(texts, labels, placed, strict=True))):
         red, green, blue = label.colour
         canvas.rounded_rectangle((left, top, right, bottom), line, fill=label.colour)
-        ink = "black" if 0.299 * red + 0.587 * green + 0.114 * blue > 140 else "white"
-        canvas.text(((left + right) / 2, (top + bottom) / 2), text, fill=ink, font=font, anchor="mm")
+        ink = (0, 0, 0) if 0.299 * red + 0.587 * green + 0.114 * blue > 140 else (255, 255, 255)
+        for word in words:
+            canvas.bitmap((round(left) + line, round((top + bottom - word.height) / 2)), word, ink)
+            left += word.width
     return image
 
 
@@ -88,6 +82,14 @@ def _place(corner: tuple[float, float], size: tuple[float, float], picture: tupl
 
 
 @lru_cache(maxsize=1024)
+def _stencil(text: str, size: int) -> Image.Image:
+    """The text with half a space on each side. Rendering it would be most of the work, and the same words recur."""
+    text, font = _lettering(" ".join(text.split()), size)
+    stencil = Image.new("L", (round(font.getlength(text) + size / 4), 3 * size // 2))
+    ImageDraw.Draw(stencil).text((stencil.width / 2, stencil.height / 2), text, 255, font, "mm")
+    return stencil
+
+
 def _lettering(name: str, size: int) -> tuple[str, Font]:
     """The name and a font that has its letters; without one, the name in escapes rather than in empty boxes."""
     for file in () if name.isascii() else _SYSTEM_FONTS:

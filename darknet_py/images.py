@@ -14,12 +14,19 @@ from darknet_py.graph import Array
 Source = StrPath | bytes | Image.Image | Array
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+# Pillow hands over its pixels through two more copies. For a large picture, strips are four times as quick.
+_PIXELS_AT_ONCE, _STRIP_PIXELS = 1 << 21, 1 << 18
 
 
 def read_pixels(source: Source, channels: int = 3) -> Array:
     """`source` as a (height, width, channels) uint8 array. An array in that form is returned as it is."""
+    return _from_array(source, channels) if isinstance(source, np.ndarray) else _to_array(read_image(source, channels))
+
+
+def read_image(source: Source, channels: int = 3) -> Image.Image:
+    """`source` decoded and upright, with that many channels. An image in that form is returned as it is."""
     if isinstance(source, np.ndarray):
-        return _from_array(source, channels)
+        return to_image(_from_array(source, channels))
     if not isinstance(source, str | os.PathLike | bytes | Image.Image):
         raise ImageError(f"a source is a path, bytes, a PIL image or an RGB uint8 array, not {type(source).__name__}")
     name = "the bytes" if isinstance(source, bytes) else "the image" if isinstance(source, Image.Image) else source
@@ -29,15 +36,13 @@ def read_pixels(source: Source, channels: int = 3) -> Array:
                 return _from_image(source, channels)
             # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is to be turned.
             with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-                return _from_image(Image.open(file), channels)
+                image = _from_image(Image.open(file), channels)
+            image.info = {}  # Saving would pass some of it on, such as the place where a photograph was taken.
+            return image
         except UnidentifiedImageError:
             raise ImageError(f"{name}: not a picture in any format that Pillow reads") from None
         except (Image.DecompressionBombError, ValueError, SyntaxError, struct.error) as error:
             raise ImageError(f"{name}: {error}") from error
-
-
-def with_channels(pixels: Array, channels: int) -> Array:
-    return pixels if pixels.shape[2] == channels else _from_image(to_image(pixels), channels)
 
 
 def to_image(pixels: Array) -> Image.Image:
@@ -50,10 +55,21 @@ def _from_array(array: Array, channels: int) -> Array:
         raise ImageError(
             f"an array must be uint8 RGB of shape (height, width, 3), not {array.dtype} of shape {array.shape}"
         )
-    return with_channels(pixels, channels)
+    return pixels if pixels.shape[2] == channels else _to_array(_from_image(to_image(pixels), channels))
 
 
-def _from_image(image: Image.Image, channels: int) -> Array:
+def _to_array(image: Image.Image) -> Array:
+    (width, height), channels = image.size, len(image.getbands())
+    if width * height <= _PIXELS_AT_ONCE:
+        return np.asarray(image).reshape(height, width, channels)
+    pixels, rows = np.empty((height, width, channels), np.uint8), max(1, _STRIP_PIXELS // width)
+    for top in range(0, height, rows):
+        strip = image.crop((0, top, width, min(top + rows, height)))
+        pixels[top : top + rows] = np.asarray(strip).reshape(-1, width, channels)
+    return pixels
+
+
+def _from_image(image: Image.Image, channels: int) -> Image.Image:
     if channels not in _MODES:
         raise ImageError(f"a network with channels={channels} takes arrays of that depth, not pictures")
     if image.getexif().get(0x0112, 1) != 1:  # Orientation. Pillow would copy an upright picture too.
@@ -62,9 +78,8 @@ def _from_image(image: Image.Image, channels: int) -> Array:
         image = _to_8_bits(image)
     elif image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")
-    if image.mode != _MODES[channels]:
-        image = image.convert(_MODES[channels])
-    return np.asarray(image).reshape(image.height, image.width, channels)
+    image.load()
+    return image if image.mode == _MODES[channels] else image.convert(_MODES[channels])
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:

@@ -18,7 +18,6 @@ from darknet_py import coco
 from darknet_py.drawing import draw
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath, refuse_overwriting, replacing, reporting
-from darknet_py.images import to_image
 from darknet_py.labels import label_text
 from darknet_py.results import Detections
 
@@ -53,7 +52,8 @@ class Outputs(ExitStack):
         self._taken = {_identity(Path(path)) for path in self._inputs}
         self._stems: set[str] = set()
         self._namesakes = Counter[str]()
-        self._stem = ""
+        self._ids = Counter[str]()
+        self._stem = self._label_stem = self._id = ""
         self._video: VideoWriter | None = None
         self._video_files = ExitStack()
         self.callback(self._video_files.close)
@@ -62,31 +62,38 @@ class Outputs(ExitStack):
             self._add_to_coco = self.enter_context(json_array(wanted.coco))
 
     def write(self, found: Detections) -> Path | None:
-        """Returns the annotated picture's path, or a video's at its first frame."""
+        """Returns the annotated picture's path, or a video's at its first frame. It draws on the picture itself."""
         wanted, saved = self._wanted, None
         if found.frame is None or found.frame.number == 0:
             self._video_files.close()
             saved = self._claim(found)
-        stem = self._stem if found.frame is None else f"{self._stem}_{found.frame.number:06}"
+        number = "" if found.frame is None else f"_{found.frame.number:06}"
+        if wanted.crops:
+            self._write_crops(found, self._stem + number)
         if wanted.pictures and found.frame:
             self._write_frame(found, saved)
         elif wanted.pictures and saved:
-            save_picture(found.draw(), saved)
-        if wanted.crops:
-            self._write_crops(found, stem)
+            save_picture(draw(found.picture(), found), saved)
         if wanted.coco:
-            for record in coco.results(found, coco.image_id(stem), coco.category_ids(found.names)):
+            for record in coco.results(found, coco.image_id(self._id + number), coco.category_ids(found.names)):
                 self._add_to_coco(json.dumps(record))
         if wanted.labels:
-            write_labels(label_text(found), wanted.folder / f"{stem}.txt", wanted.overwrite, "--overwrite")
+            path = wanted.folder / f"{self._label_stem}{number}.txt"
+            write_labels(label_text(found), path, wanted.overwrite, "--overwrite")
         return saved if wanted.pictures else None
 
     def _claim(self, found: Detections) -> Path:
-        """Choose the stem that this source's files share, and return the path for its annotated copy."""
+        """Choose the names for this source's files, and return the path for its annotated copy.
+
+        Labels are named after the picture that they will lie beside, which in the source's own folder is the source.
+        """
         source = Path(urlsplit(found.source).path if found.source and "://" in found.source else found.source or "")
         self._taken.add(_identity(source))
         suffix = ".mp4" if found.frame else source.suffix if source.suffix.lower() in (".png", ".jpeg") else ".jpg"
         base = file_name(source.stem or "stream")
+        self._ids[base] += 1
+        self._id = base if self._ids[base] == 1 else f"{base}-{self._ids[base]}"
+        is_beside = _identity(source.parent) == _identity(self._wanted.folder)
         while True:
             self._namesakes[base.lower()] += 1
             count = self._namesakes[base.lower()]
@@ -94,6 +101,7 @@ class Outputs(ExitStack):
             path = self._wanted.folder / f"{self._stem}{suffix}"
             if self._stem.lower() not in self._stems and (not self._wanted.pictures or self._is_free(path)):
                 self._stems.add(self._stem.lower())
+                self._label_stem = source.stem if is_beside and found.frame is None else self._stem
                 return path
 
     def _is_free(self, path: Path) -> bool:
@@ -106,7 +114,7 @@ class Outputs(ExitStack):
         self._video.write(draw(found.picture(), found, enlarge=False))
 
     def _write_crops(self, found: Detections, stem: str) -> None:
-        pixels = found.picture()
+        image = found.picture()
         for number, row in enumerate(found, start=1):
             left, top = np.floor(row.xyxy[:2]).astype(int)
             right, bottom = np.ceil(row.xyxy[2:]).astype(int)
@@ -114,7 +122,7 @@ class Outputs(ExitStack):
             if not self._is_free(path):
                 raise DarknetError(f"{path} is an input, or was not drawn by darknet-py; choose another --output")
             if right > left and bottom > top:
-                save_picture(to_image(pixels[top:bottom, left:right]).convert("RGB"), path)
+                save_picture(image.crop((left, top, right, bottom)), path)
 
 
 @contextmanager

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, cast
+
+import numpy as np
+from PIL import Image
 
 from darknet_py.engines import Settings, start_engine
 from darknet_py.engines.base import State
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, ImageError, warn
 from darknet_py.files import StrPath
 from darknet_py.graph import Array
 from darknet_py.images import Source, read_pixels
@@ -18,12 +21,14 @@ from darknet_py.model import Model, open_model
 from darknet_py.names import Names, class_names
 from darknet_py.network import Network
 from darknet_py.resize import Fit, Size, as_size
+from darknet_py.sources import Sources, has_members
 from darknet_py.streaming import overlapped
 
 if TYPE_CHECKING:
     from darknet_py.nn import Darknet
 
 T = TypeVar("T")
+OnError = Callable[[DarknetError], None]
 _MOST_WORKERS = 8
 
 
@@ -108,10 +113,37 @@ class Predictor:
         with closing(overlapped((partial(work, batch, workers) for batch in batches), workers)) as futures:
             return [result for future in futures for result in future.result()]
 
+    def _stream(
+        self, jobs: Iterable[Callable[[], T]], source: Sources, on_error: OnError | None
+    ) -> Generator[T, None, None]:
+        """The results of the jobs for `source`, in order."""
+        on_error = on_error or (_skip if has_members(source) else refuse)
+        with closing(overlapped(jobs, self._workers)) as futures:
+            for future in futures:
+                try:
+                    result = future.result()
+                except ImageError as error:
+                    on_error(error)
+                else:
+                    yield result
+
     @property
     def _workers(self) -> int:
         """Whole pictures side by side waste less than threads within one, but each needs memory of its own."""
         return min(self.engine.threads, _MOST_WORKERS)
+
+
+def refuse(error: DarknetError) -> NoReturn:
+    raise error
+
+
+def _skip(error: DarknetError) -> None:
+    warn(f"skipped {error}")
+
+
+def held(source: Source) -> Source:
+    """A copy of a picture in memory, since the caller may fill the same buffer again while it waits its turn."""
+    return source.copy() if isinstance(source, np.ndarray | Image.Image) else source
 
 
 def name_of(source: object) -> str | None:

@@ -14,7 +14,7 @@ from PIL import Image
 from darknet_py.errors import DarknetError
 from darknet_py.extras import needing
 from darknet_py.graph import Array
-from darknet_py.images import read_pixels
+from darknet_py.images import read_image
 
 if TYPE_CHECKING:
     import supervision
@@ -40,7 +40,7 @@ class Detections:
     """The objects in one picture, best first. A box that passes the threshold in two classes appears twice.
 
     `unclipped` is (n, 4) float32: left, top, right and bottom, in pixels of the upright picture, whose (width, height)
-    is `size`. `names` has one entry per class of the model.
+    is `size`. `names` has one entry per class of the model. `kept` is the picture, if it was kept for drawing.
     """
 
     unclipped: Array
@@ -50,7 +50,7 @@ class Detections:
     names: tuple[str, ...]
     source: str | None = None
     frame: Frame | None = None
-    pixels: Array | None = None
+    kept: Array | Image.Image | None = None
 
     @property
     def xyxy(self) -> Array:
@@ -94,19 +94,20 @@ class Detections:
         names = np.array([self.names[class_id] for class_id in self.class_id], str)
         return supervision.Detections(self.xyxy, None, self.confidence, self.class_id, data={"class_name": names})
 
-    def picture(self) -> Array:
-        """The upright picture's pixels. One from a file is read again."""
-        if self.pixels is not None:
-            return self.pixels
+    def picture(self) -> Image.Image:
+        """The upright picture, in RGB. One from a file is read again, unless it was kept."""
+        if self.kept is not None:
+            return read_image(self.kept)
         if self.source is None or self.frame:
             raise DarknetError("the picture was not kept; call stream with keep_pictures=True")
-        return read_pixels(self.source)
+        return read_image(self.source)
 
     def draw(self) -> Image.Image:
         """The picture with its boxes and labels."""
         from darknet_py.drawing import draw
 
-        return draw(self.picture(), self)
+        image = self.picture()
+        return draw(image.copy() if image is self.kept else image, self)
 
     def _repr_png_(self) -> bytes | None:
         """What notebooks show."""

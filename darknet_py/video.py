@@ -20,6 +20,7 @@ with needing("video"):
 
 _CAMERA_FORMAT = {"win32": "dshow", "darwin": "avfoundation"}.get(sys.platform, "v4l2")
 _TIMEOUT_SECONDS = 15
+_BT_601 = 5
 
 
 def read_frames(video: Video) -> Iterator[tuple[Frame, Array]]:
@@ -49,10 +50,12 @@ class VideoWriter:
         with _reporting(path):
             self._container = av.open(str(scratch), "w")
             self._container.metadata["comment"] = comment
-            self._stream = self._container.add_stream("h264", rate, options={"preset": "veryfast"})
+            self._stream = self._container.add_stream("h264", rate, options={"preset": "superfast"})
         # Players expect colour at half resolution, which needs even sides.
         self._stream.width, self._stream.height = (side + side % 2 for side in size)
         self._stream.pix_fmt = "yuv420p"
+        # PyAV converts by BT.601. Without the tag, players take HD video for BT.709 and shift its colours.
+        self._stream.codec_context.colorspace = _BT_601
         self._stream.thread_type = "AUTO"
 
     def write(self, image: Image.Image) -> None:

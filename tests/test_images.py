@@ -13,7 +13,7 @@ from PIL import Image
 
 import darknet_py as dn
 from darknet_py.engines import Settings, start_engine
-from darknet_py.images import read_pixels
+from darknet_py.images import read_pixels, to_image
 from darknet_py.model import open_model
 from darknet_py.resize import Fit
 from tests.support import EVERY_ENGINE, picture, write_cfg
@@ -54,6 +54,12 @@ def test_exif_rotation_is_applied(suffix):
 def test_a_turned_grey_scan_is_upright():
     Image.fromarray(np.rot90(GREY)).save("scan.tiff", tiffinfo={0x0112: 6})
     assert np.array_equal(read_pixels("scan.tiff", 1)[..., 0], GREY)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_large_picture_arrives_whole(channels):
+    pixels = picture(1700, 1301)[..., :channels]
+    assert np.array_equal(read_pixels(to_image(pixels), channels), pixels)
 
 
 def test_bad_sources_are_named():

@@ -56,7 +56,7 @@ def test_folders_globs_lists_and_iterables_give_the_same_results_in_order(model)
     for source in ("in", Path("in"), "in/*.png", "**/?.png", "in/list.txt", iter(paths)):
         found = list(detector.stream(source))
         assert [each.source for each in found] == paths
-        assert all(each.pixels is None for each in found)
+        assert all(each.kept is None for each in found)
         for each, path in zip(found, paths, strict=True):
             np.testing.assert_array_equal(rows(each), rows(detector(path)))
 
@@ -113,6 +113,7 @@ def test_video_keeps_its_frames_and_rate(model, capsys):
     assert len(frames_of("predictions/clip.mp4")) == 6
     with av.open("predictions/clip.mp4") as container:
         assert container.streams.video[0].average_rate == Fraction(30000, 1001)
+        assert container.streams.video[0].codec_context.colorspace == 5  # BT.601, by which PyAV converts.
     assert sorted(os.listdir("predictions")) == ["clip.mp4", *(f"clip_{n:06}.txt" for n in range(6))]
 
 
@@ -184,7 +185,7 @@ def test_labels_crops_and_coco_agree_with_the_json(model, capsys):
 
 def test_a_name_without_a_font_is_spelt_out(monkeypatch):
     monkeypatch.setattr(drawing, "_SYSTEM_FONTS", ())
-    assert drawing._lettering.__wrapped__("狐 a", 12)[0] == "\\u72d0 a"
+    assert drawing._lettering("狐 a", 12)[0] == "\\u72d0 a"
 
 
 def test_existing_labels_and_other_peoples_pictures_are_kept(model, capsys):
@@ -198,6 +199,33 @@ def test_existing_labels_and_other_peoples_pictures_are_kept(model, capsys):
     assert cli(capsys, "detect", *model, "in", "--labels", "--output", "out", "--overwrite")[0] == 0
     assert sorted(os.listdir("out")) == ["0.png", "0.txt", "1-2.png", "1-2.txt", "1.png", "2.png", "2.txt"]
     assert Path("out/0.txt").read_text() != "mine"
+
+
+def test_labels_saved_beside_their_pictures_have_their_names_and_so_do_coco_ids(model, capsys):
+    cli(capsys, "detect", *model, "in/1.png", "--labels", "--coco", "c.json", "--output", "in")
+    assert sorted(path.name for path in Path("in").glob("1*")) == ["1-2.png", "1.png", "1.txt"]
+    assert {record["image_id"] for record in json.loads(Path("c.json").read_text())} == {1}
+
+
+def test_drawing_leaves_the_kept_picture_and_crops_clean_and_saves_no_metadata(model, capsys):
+    Image.fromarray(picture(400, 300)).save("a.png", icc_profile=b"private")
+    (found,) = dn.Detector(*model).stream("a.png", keep_pictures=True)
+    assert not np.array_equal(found.draw(), picture(400, 300))
+    np.testing.assert_array_equal(found.picture(), picture(400, 300))
+    cli(capsys, "detect", *model, "a.png", "--crops", "--output", "drawn")
+    cli(capsys, "detect", *model, "a.png", "--crops", "--output", "plain", "--no-save")
+    crops = [[path.read_bytes() for path in sorted(Path(name).glob("crops/*/*"))] for name in ("drawn", "plain")]
+    assert crops[0] == crops[1] != []
+    assert list(Image.open("drawn/a.png").info) == ["comment"]
+
+
+def test_a_classifier_streams_a_folder(model):
+    classifier = dn.Classifier(*write_model("[conv] filters=4 [avgpool] [softmax]"))
+    Path("in/1.png").write_text("damaged")
+    errors = []
+    found = [best.to_dict() for best in classifier.stream("in", top=2, on_error=errors.append)]
+    assert found == [classifier(path, top=2).to_dict() for path in ("in/0.png", "in/2.png")]
+    assert len(errors) == 1
 
 
 def test_boxes_drawing_and_labels_share_the_upright_frame(model, capsys):

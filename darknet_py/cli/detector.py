@@ -14,7 +14,7 @@ from darknet_py.cli.progress import progress_bar, uninterrupted
 from darknet_py.compat import formats, valid
 from darknet_py.data_file import DataFile
 from darknet_py.datasets import read_dataset
-from darknet_py.detector import Detector, refuse
+from darknet_py.detector import Detector
 from darknet_py.drawing import draw
 from darknet_py.engines import engine_for_job
 from darknet_py.errors import DarknetError, ImageError
@@ -22,6 +22,7 @@ from darknet_py.evaluate import evaluate
 from darknet_py.files import refuse_overwriting, replacing
 from darknet_py.labels import darknet_label_path
 from darknet_py.outputs import LabelExistsError, json_array, save_picture, saving_video, write_labels
+from darknet_py.predictor import refuse
 from darknet_py.results import Detections
 from darknet_py.sources import listed_in
 from darknet_py.train.anchors import find_anchors

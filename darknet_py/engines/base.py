@@ -41,7 +41,6 @@ class Engine(ABC):
     threads: int
     batch_size = 1
     takes_tensors = False
-    finds_boxes = False
 
     @abstractmethod
     def forward(self, x: Array, state: State | None = None) -> tuple[list[Array], State]:
@@ -60,8 +59,8 @@ class Engine(ABC):
     def find_boxes(
         self, pictures: Sequence[Array], fits: Sequence[Fit], threshold: float, nms: float
     ) -> list[Survivors | None]:
-        """For an engine that `finds_boxes` itself. None leaves a picture to `infer` and the host."""
-        raise NotImplementedError
+        """For an engine that also does the threshold and NMS. None leaves a picture to `infer` and the host."""
+        return [None] * len(pictures)
 
 
 class Frozen(NamedTuple):

@@ -10,10 +10,11 @@ import numpy as np
 
 from darknet_py.boxes import corners, iou
 from darknet_py.datasets import Dataset, Sample, read_dataset
-from darknet_py.detector import Detector, check_thresholds, refuse
+from darknet_py.detector import Detector, check_thresholds
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath
 from darknet_py.graph import Array
+from darknet_py.predictor import refuse
 from darknet_py.results import Detections
 
 LOWEST_SCORE = 0.005

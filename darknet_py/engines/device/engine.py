@@ -65,6 +65,8 @@ class DeviceEngine(Engine):
     def find_boxes(
         self, pictures: Sequence[Array], fits: Sequence[Fit], threshold: float, nms: float
     ) -> list[Survivors | None]:
+        if not self.finds_boxes:
+            return super().find_boxes(pictures, fits, threshold, nms)
         requests = [
             _Request(
                 self._upload(pixels), fit, [threshold, nms, *np.concatenate(fit.fraction_terms).tolist()], Future()
