@@ -75,7 +75,7 @@ class Classifier(Predictor):
             raise DarknetError(f"{network.cfg.path} is a detector; use `detect` or dn.Detector")
 
     def _classify(self, top: int, sources: Sequence[Source], callers: int) -> list[Classes]:
-        inferences, _ = self._infer(list(map(self._read, sources)), callers=callers)
+        inferences, _ = self._infer([self._prepare(source, thin=True) for source in sources], callers=callers)
         return [
             self._rank(inference, top, name_of(source)) for inference, source in zip(inferences, sources, strict=True)
         ]

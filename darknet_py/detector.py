@@ -18,11 +18,11 @@ from darknet_py.engines.base import Survivors
 from darknet_py.errors import DarknetError, ImageError
 from darknet_py.files import StrPath
 from darknet_py.graph import Array
-from darknet_py.images import Source, read_image
+from darknet_py.images import Source, is_tensor, read_image
 from darknet_py.model import Model
 from darknet_py.names import Names, class_ids
 from darknet_py.network import Network
-from darknet_py.predictor import Inference, OnError, Predictor, held, name_of, refuse
+from darknet_py.predictor import Inference, Input, OnError, Predictor, held, name_of, refuse
 from darknet_py.resize import Fit, Size, as_size
 from darknet_py.results import Detections, Frame
 from darknet_py.sources import Sources, Video, expand
@@ -148,7 +148,7 @@ class Detector(Predictor):
             if search.tile or not self.network.states:
                 yield partial(self._find, search, keep, pixels, video.address, frame)
                 continue
-            (inference,), state = self._infer([self._read(pixels)], state)  # Each frame needs the last one's.
+            (inference,), state = self._infer([self._prepare(pixels)], state)  # Each frame needs the last one's.
             found = self._result(self._survivors(inference, search), inference.fit, search)
             yield partial(replace, found, source=video.address, frame=frame, kept=pixels if keep else None)
 
@@ -158,20 +158,27 @@ class Detector(Predictor):
         kept: Array | Image.Image | None = None
         if keep and isinstance(picture, np.ndarray):
             kept = picture
-        elif keep and not hasattr(picture, "is_cuda"):  # A grey network's results are drawn in colour.
+        elif keep and not is_tensor(picture):  # A grey network's results are drawn in colour.
             kept = picture = read_image(picture, max(3, self.network.input.channels))
-        found = self._in_tiles(search, picture) if search.tile else self._detect(search, [picture], self._workers)[0]
+        if search.tile:
+            found = self._in_tiles(search, picture)
+        else:
+            (found,) = self._detect_in(search, [self._prepare(picture, thin=True)], self._workers)
         return replace(found, source=name, frame=frame, kept=kept)
 
     def _detect(self, search: _Search, sources: Sequence[Source], callers: int) -> list[Detections]:
-        pictures = list(map(self._read, sources))
-        fits = self._fits(pictures)
+        inputs = [self._prepare(source, thin=name_of(source) is not None) for source in sources]
+        found = self._detect_in(search, inputs, callers)
+        return [_from(source, each, pixels) for source, each, (pixels, _) in zip(sources, found, inputs, strict=True)]
+
+    def _detect_in(self, search: _Search, inputs: Sequence[Input], callers: int) -> list[Detections]:
+        pictures, fits = zip(*inputs, strict=True)
         settled = self.engine.find_boxes(pictures, fits, search.threshold, search.nms)
-        left = [pixels for pixels, survivors in zip(pictures, settled, strict=True) if survivors is None]
+        left = [each for each, survivors in zip(inputs, settled, strict=True) if survivors is None]
         inferences = iter(self._infer(left, callers=callers)[0] if left else ())
         return [
-            _from(source, self._result(survivors or self._survivors(next(inferences), search), fit, search), pixels)
-            for source, pixels, fit, survivors in zip(sources, pictures, fits, settled, strict=True)
+            self._result(survivors or self._survivors(next(inferences), search), fit, search)
+            for fit, survivors in zip(fits, settled, strict=True)
         ]
 
     def _in_tiles(self, search: _Search, source: Source) -> Detections:

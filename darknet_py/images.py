@@ -14,8 +14,7 @@ from darknet_py.graph import Array
 Source = StrPath | bytes | Image.Image | Array
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-# Pillow hands over its pixels through two more copies. For a large picture, strips are four times as quick.
-_PIXELS_AT_ONCE, _STRIP_PIXELS = 1 << 21, 1 << 18
+LARGE_PIXELS = 4_000_000
 
 
 def read_pixels(source: Source, channels: int = 3) -> Array:
@@ -45,6 +44,19 @@ def read_image(source: Source, channels: int = 3) -> Image.Image:
             raise ImageError(f"{name}: {error}") from error
 
 
+def is_tensor(source: object) -> bool:
+    """Without importing torch."""
+    return hasattr(source, "is_cuda")
+
+
+def rows_of(image: Image.Image, rows: Array) -> Array:
+    """Those rows of its pixels."""
+    pixels = np.empty((len(rows), image.width, len(image.getbands())), np.uint8)
+    for out, row in zip(pixels, rows.tolist(), strict=True):
+        out.data.cast("B")[:] = image.crop((0, row, image.width, row + 1)).tobytes()
+    return pixels
+
+
 def to_image(pixels: Array) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
@@ -59,14 +71,9 @@ def _from_array(array: Array, channels: int) -> Array:
 
 
 def _to_array(image: Image.Image) -> Array:
-    (width, height), channels = image.size, len(image.getbands())
-    if width * height <= _PIXELS_AT_ONCE:
-        return np.asarray(image).reshape(height, width, channels)
-    pixels, rows = np.empty((height, width, channels), np.uint8), max(1, _STRIP_PIXELS // width)
-    for top in range(0, height, rows):
-        strip = image.crop((0, top, width, min(top + rows, height)))
-        pixels[top : top + rows] = np.asarray(strip).reshape(-1, width, channels)
-    return pixels
+    if image.width * image.height > LARGE_PIXELS:  # Pillow's own way makes two more copies.
+        return rows_of(image, np.arange(image.height))
+    return np.asarray(image).reshape(image.height, image.width, -1)
 
 
 def _from_image(image: Image.Image, channels: int) -> Image.Image:

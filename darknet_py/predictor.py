@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, cast
 
@@ -16,7 +17,7 @@ from darknet_py.engines.base import State
 from darknet_py.errors import DarknetError, ImageError, warn
 from darknet_py.files import StrPath
 from darknet_py.graph import Array
-from darknet_py.images import Source, read_pixels
+from darknet_py.images import LARGE_PIXELS, Source, is_tensor, read_image, read_pixels, rows_of
 from darknet_py.model import Model, open_model
 from darknet_py.names import Names, class_names
 from darknet_py.network import Network
@@ -30,6 +31,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 OnError = Callable[[DarknetError], None]
 _MOST_WORKERS = 8
+
+
+class Input(NamedTuple):
+    pixels: Array
+    fit: Fit
 
 
 class Inference(NamedTuple):
@@ -84,7 +90,7 @@ class Predictor:
 
     def _read(self, source: Source) -> Array:
         channels = self.network.input.channels
-        if hasattr(source, "is_cuda"):  # A tensor, which is told without importing torch.
+        if is_tensor(source):
             tensor: Any = source
             is_picture = tensor.shape[2:] == (channels,) and str(tensor.dtype) == "torch.uint8" and tensor.numel()
             return (
@@ -94,13 +100,20 @@ class Predictor:
             )
         return read_pixels(source, channels)
 
-    def _fits(self, pictures: Sequence[Array]) -> list[Fit]:
-        return [Fit.of((pixels.shape[1], pixels.shape[0]), self.size, self.rule) for pixels in pictures]
+    def _prepare(self, source: Source, thin: bool = False) -> Input:
+        """With `thin`, a large picture gives only the rows that the resize reads, which spares copying the rest."""
+        if thin and not isinstance(source, np.ndarray) and not is_tensor(source):
+            source = read_image(source, self.network.input.channels)
+            fit = Fit.of(source.size, self.size, self.rule)
+            if source.width * source.height > LARGE_PIXELS and source.height > len(fit.needed_rows):
+                return Input(rows_of(source, fit.needed_rows), replace(fit, thinned=True))
+        pixels = self._read(source)
+        return Input(pixels, Fit.of((pixels.shape[1], pixels.shape[0]), self.size, self.rule))
 
     def _infer(
-        self, pictures: Sequence[Array], state: State | None = None, callers: int = 1
+        self, inputs: Sequence[Input], state: State | None = None, callers: int = 1
     ) -> tuple[list[Inference], State]:
-        fits = self._fits(pictures)
+        pictures, fits = zip(*inputs, strict=True)
         outputs, state = self.engine.infer(pictures, fits, state, callers)
         return [Inference(fit, [x[index : index + 1] for x in outputs]) for index, fit in enumerate(fits)], state
 

@@ -39,12 +39,16 @@ class Taps(NamedTuple):
 
 @dataclass(frozen=True)
 class Fit:
-    """A picture of size `source`, resized to `scaled` and centred on an input of size `target`. Sizes are (w, h)."""
+    """A picture of size `source`, resized to `scaled` and centred on an input of size `target`. Sizes are (w, h).
+
+    With `thinned`, the pixels at hand are only the picture's `needed_rows`.
+    """
 
     source: Size
     scaled: Size
     target: Size
     rule: Rule
+    thinned: bool = False
 
     @classmethod
     def of(cls, source: Size, target: Size, rule: Rule) -> "Fit":
@@ -60,7 +64,14 @@ class Fit:
     def taps(self) -> tuple[Taps, Taps]:
         """For the columns, and for the rows."""
         columns, rows = (_taps(*axis, self.rule) for axis in zip(self.source, self.scaled, self.target, strict=True))
+        if self.thinned:
+            rows = rows._replace(near=np.arange(len(rows.near)), far=np.arange(len(rows.near)) + len(rows.near))
         return columns, rows
+
+    @property
+    def needed_rows(self) -> Array:
+        rows = self.taps()[1]
+        return np.concatenate([rows.near, rows.far])
 
     @property
     def fraction_terms(self) -> tuple[Array, Array]:

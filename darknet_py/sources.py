@@ -14,7 +14,7 @@ from PIL import Image
 
 from darknet_py.errors import ImageError
 from darknet_py.files import locate, read_lines, reporting
-from darknet_py.images import Source
+from darknet_py.images import Source, is_tensor
 
 _VIDEO_SUFFIXES = frozenset(
     ".3gp .asf .avi .flv .h264 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv".split()
@@ -37,7 +37,7 @@ Sources = Source | Video | int | Iterable["Sources"]
 
 def expand(source: Sources) -> Iterator[Source | Video]:
     """The pictures and videos of a folder, glob, list file or iterable, in order. An iterable is read lazily."""
-    if isinstance(source, bytes | Image.Image | np.ndarray | Video) or hasattr(source, "is_cuda"):
+    if isinstance(source, bytes | Image.Image | np.ndarray | Video) or is_tensor(source):
         yield cast(Source | Video, source)
     elif isinstance(source, str | os.PathLike | int):
         yield from _expand_name(str(source))
@@ -53,7 +53,7 @@ def expand(source: Sources) -> Iterator[Source | Video]:
 def has_members(source: Sources) -> bool:
     """Whether it is a collection, as opposed to one picture or video."""
     if not isinstance(source, str | os.PathLike):
-        return not isinstance(source, bytes | Image.Image | np.ndarray | Video | int)
+        return not (isinstance(source, bytes | Image.Image | np.ndarray | Video | int) or is_tensor(source))
     name = str(source)
     return name.lower().endswith(_LIST_SUFFIXES) if os.path.isfile(name) else os.path.isdir(name) or _is_glob(name)
 

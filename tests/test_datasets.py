@@ -122,7 +122,10 @@ def test_coco_ids_that_do_not_pair_up_are_refused(ids, message):
         read_dataset(write_coco({1: "cat"}, [1], images=images), ["cat"])
 
 
-def test_an_annotation_with_id_0_can_be_found():
+@pytest.mark.parametrize("image", [7, "photo-7"])
+def test_an_annotation_with_id_0_can_be_found(image):
+    truth = Path(write_coco({1: "cat"}, [1]))
+    truth.write_text(truth.read_text().replace('id": 7', f'id": {json.dumps(image)}'))
     found = dn.Detections(np.float32([[8, 6, 24, 18]]), np.float32([0.9]), np.array([0]), (64, 48), ("cat",))
-    evaluation = Evaluation(read_dataset(write_coco({1: "cat"}, [1]), ["cat"]), [found], ("cat",))
-    assert coco_scores(evaluation)[0]["ap"] == pytest.approx(1)
+    evaluation = Evaluation(read_dataset(truth, ["cat"]), [found], ("cat",))
+    assert coco_scores(evaluation)["ap"] == pytest.approx(1)

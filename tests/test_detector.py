@@ -110,3 +110,13 @@ def test_settings_as_numpy_and_torch_users_give_them():
             dn.Detector(cfg, weights, **wrong)
     with pytest.raises(dn.DarknetError, match="Did you mean yolov4-tiny"):
         dn.Detector("yolov4tiny")
+
+
+@pytest.mark.parametrize("engine", EVERY_ENGINE)
+@pytest.mark.parametrize("letterbox", [False, True])
+def test_a_large_file_gives_what_its_pixels_give(engine, letterbox):
+    pixels, detector = picture(2400, 1700), dn.Detector(*write_model(), engine=engine, letterbox=letterbox)
+    Image.fromarray(pixels).save("large.bmp")
+    for found in (detector("large.bmp"), *detector.stream("large.bmp", keep_pictures=True)):
+        assert list(found) == list(detector(pixels)) != []
+        assert found.draw().size == (2400, 1700)

@@ -37,7 +37,7 @@ def test_a_duplicate_a_miss_and_an_empty_picture_under_each_protocol():
     assert evaluation.average_precisions == pytest.approx([1 / 3 + 1 / 6, 0])
     assert evaluation.map == pytest.approx(0.25)
     assert replace(evaluation, points=11).average_precisions[0] == pytest.approx((4 + 3 / 2) / 11)
-    assert coco_scores(evaluation)[0]["ap50"] == pytest.approx((34 + 33 / 2) / 101)
+    assert coco_scores(evaluation)["ap50"] == pytest.approx((34 + 33 / 2) / 101)
     assert evaluation.counts() == (2, 2, 1)
     assert evaluation.best_f1[0] == pytest.approx(4 / 7)
     assert replace(evaluation, threshold=evaluation.best_f1[1]).counts().f1 == pytest.approx(4 / 7)
@@ -54,7 +54,7 @@ def test_a_detection_has_no_second_choice_and_a_difficult_object_does_not_count(
 
 def test_nothing_found_scores_zero():
     evaluation = evaluation_of([([A], [])])
-    assert (evaluation.to_dict()["map50"], coco_scores(evaluation)[0]["ap"]) == (0, 0)
+    assert (evaluation.to_dict()["map50"], coco_scores(evaluation)["ap"]) == (0, 0)
 
 
 @needs_corpus

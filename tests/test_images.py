@@ -58,7 +58,7 @@ def test_a_turned_grey_scan_is_upright():
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_large_picture_arrives_whole(channels):
-    pixels = picture(1700, 1301)[..., :channels]
+    pixels = picture(2100, 2001)[..., :channels]
     assert np.array_equal(read_pixels(to_image(pixels), channels), pixels)
 
 

@@ -19,7 +19,7 @@ def run(args: Namespace) -> int:
     dataset = read_dataset(args.data, args.names, images=args.images)
     # A missing extra should show before the long part.
     if with_coco := args.coco or dataset.coco:
-        from darknet_py.evaluate.coco_ap import coco_scores
+        from darknet_py.evaluate.coco_ap import coco_results, coco_scores
     if args.output:
         from darknet_py.evaluate.plots import save_plots
 
@@ -28,14 +28,14 @@ def run(args: Namespace) -> int:
     evaluation = evaluate(detector, dataset, **settings, progress=partial(progress_bar, total=len(dataset.samples)))
     facts, saved = evaluation.to_dict(), []
     if with_coco:
-        facts["coco"], results = coco_scores(evaluation)
+        facts["coco"] = coco_scores(evaluation)
     if args.output:
         saved = save_plots(evaluation, Path(args.output))
     if args.output and with_coco:
         saved.append(Path(args.output, "detections.json"))
         refuse_overwriting(saved, [args.data])
         with replacing(saved[-1]) as scratch:
-            scratch.write_text(json.dumps(results), encoding="utf-8")
+            scratch.write_text(json.dumps(list(coco_results(evaluation))), encoding="utf-8")
     print(json.dumps(facts) if args.json else "\n".join([_table(facts), *(f"saved {path}" for path in saved)]))
     return 0
 

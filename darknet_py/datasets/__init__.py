@@ -2,6 +2,6 @@
 
 from darknet_py.datasets.coco_json import as_coco
 from darknet_py.datasets.reading import read_classified, read_dataset
-from darknet_py.datasets.samples import Dataset, Sample
+from darknet_py.datasets.samples import CocoTruth, Dataset, Record, Sample
 
-__all__ = ["Dataset", "Sample", "as_coco", "read_classified", "read_dataset"]
+__all__ = ["CocoTruth", "Dataset", "Record", "Sample", "as_coco", "read_classified", "read_dataset"]

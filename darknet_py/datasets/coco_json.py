@@ -5,15 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence, Set
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from darknet_py.datasets.samples import CocoTruth, Dataset, Sample
+from darknet_py.datasets.samples import CocoTruth, Dataset, Record, Sample
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath, reporting
-
-Record = dict[str, Any]
 
 # Darknet's list of COCO's classes has Pascal VOC's words for these.
 _COCO_WORDS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}
@@ -33,7 +30,9 @@ def read_coco(path: Path, names: Sequence[str] | None, images: StrPath | None) -
         categories = _category_ids(path, content["categories"], used, names)
         folder = _image_folder(path, content["images"][0]["file_name"], images)
         with np.errstate(all="raise", under="ignore"):
-            return Dataset(_samples(content, categories, folder), coco=CocoTruth(content, image_ids, categories))
+            return Dataset(
+                _samples(content, categories, folder), coco=CocoTruth(content["annotations"], image_ids, categories)
+            )
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise DarknetError(f"{path} is not a COCO annotation file ({type(error).__name__}: {error})") from error
 
@@ -42,29 +41,21 @@ def as_coco(dataset: Dataset, sizes: Sequence[tuple[int, int]], names: Sequence[
     """The truth in COCO's form, for pictures of these (width, height)."""
     if dataset.coco:
         return dataset.coco
-    annotations: list[dict[str, Any]] = []
+    annotations: list[Record] = []
     for image, (sample, size) in enumerate(zip(dataset.samples, sizes, strict=True)):
         for crowd, labels in enumerate((sample.labels, sample.difficult)):
             for class_id, x, y, w, h in (labels * (1, *size, *size)).tolist():
                 place = {"bbox": [x - w / 2, y - h / 2, w, h], "area": w * h, "iscrowd": crowd}
-                annotations.append(
-                    {"id": len(annotations) + 1, "image_id": image, "category_id": int(class_id), **place}
-                )
-    content = {
-        "images": [{"id": image} for image in range(len(sizes))],
-        "categories": [{"id": class_id, "name": name} for class_id, name in enumerate(names)],
-        "annotations": annotations,
-    }
-    return CocoTruth(content, range(len(sizes)), range(len(names)))
+                annotations.append({"image_id": image, "category_id": int(class_id), **place})
+    return CocoTruth(annotations, range(len(sizes)), range(len(names)))
 
 
 def _samples(content: Record, categories: Sequence[int], folder: Path) -> list[Sample]:
-    """This also gives the annotations what pycocotools needs of them."""
+    """This also gives the annotations what the COCO scorer needs of them."""
     class_of = {category: class_id for class_id, category in enumerate(categories)}
     rows: dict[tuple[int | str, bool], list[list[float]]] = defaultdict(list)
-    for number, item in enumerate(content["annotations"], start=1):
+    for item in content["annotations"]:
         x, y, w, h = item["bbox"]
-        item["id"] = number  # pycocotools takes a match with id 0 for a miss, and keeps one of two equal ids.
         item.setdefault("area", w * h)
         row = [class_of[item["category_id"]], x + w / 2, y + h / 2, w, h]
         rows[item["image_id"], bool(item.setdefault("iscrowd", 0))].append(row)

@@ -9,6 +9,8 @@ import numpy as np
 
 from darknet_py.graph import Array
 
+Record = dict[str, Any]
+
 
 def no_labels() -> Array:
     return np.empty((0, 5), np.float32)
@@ -25,9 +27,9 @@ class Sample:
 
 @dataclass(frozen=True)
 class CocoTruth:
-    """The JSON's content, with the id of each sample's picture and of each class."""
+    """The JSON's annotations, with the id of each sample's picture and of each class."""
 
-    content: dict[str, Any]
+    annotations: list[Record]
     image_ids: Sequence[int | str]
     category_ids: Sequence[int]
 

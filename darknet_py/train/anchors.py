@@ -33,22 +33,23 @@ def find_anchors(dataset: Dataset, count: int, size: Size) -> Anchors:
         raise DarknetError(f"the labels have {len(distinct)} different box sizes, which cannot give {count} anchors")
     sample = rng.permutation(boxes)[:_MOST_BOXES]
     attempts = [_settle(rng.choice(distinct, count, replace=False), sample) for _ in range(_ATTEMPTS)]
-    fits = [float(_overlaps(boxes, centres).max(axis=1).mean()) for centres in attempts]
+    fits = [float(iou(_at_origin(boxes), _at_origin(centres)[:, None]).max(axis=0).mean()) for centres in attempts]
     best = attempts[np.argmax(fits)]
     return Anchors(best[np.argsort(best.prod(axis=1))], max(fits), np.bincount(labels[:, 0].astype(int)).tolist())
 
 
 def _settle(centres: Array, boxes: Array) -> Array:
-    before = np.empty(0, int)
+    before, cornered = np.empty(0, int), _at_origin(boxes)
     for _ in range(_MOST_ROUNDS):
-        nearest = _overlaps(boxes, centres).argmax(axis=1)
+        nearest = iou(cornered, _at_origin(centres)[:, None]).argmax(axis=0)
         if np.array_equal(nearest, before):
             break
-        for index in np.unique(nearest):
-            centres[index] = boxes[nearest == index].mean(axis=0)
+        counts, *sums = (np.bincount(nearest, weights, len(centres)) for weights in (None, *boxes.T))
+        centres = np.where(counts > 0, sums / np.maximum(counts, 1), centres.T).T
         before = nearest
     return centres
 
 
-def _overlaps(boxes: Array, centres: Array) -> Array:
-    return iou(np.pad(boxes, ((0, 0), (2, 0)))[:, None], np.pad(centres, ((0, 0), (2, 0))))
+def _at_origin(sizes: Array) -> Array:
+    """As boxes, stored column by column, which is how `iou` reads them."""
+    return np.asfortranarray(np.pad(sizes, ((0, 0), (2, 0))), np.float32)
