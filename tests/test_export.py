@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import shutil
@@ -18,8 +19,11 @@ from safetensors.torch import load_file, save_file
 import darknet_py as dn
 from darknet_py.boxes import corners, suppress
 from darknet_py.evaluate import Evaluation, evaluate
+from darknet_py.export import Options
+from darknet_py.export.onnx_model import build_onnx
 from darknet_py.images import read_pixels
 from darknet_py.onnx_writer import graph as onnx_graph
+from darknet_py.onnx_writer import messages
 from darknet_py.resize import Fit, resize
 from tests import corpus
 from tests.support import (
@@ -184,6 +188,13 @@ def test_reclass_beside_its_list_as_windows_saves_it(model, capsys):
         cli(capsys, "reclass", "model.cfg", "model.weights", "--classes", "mine.names", "--output", "mine.cfg")[0] == 0
     )
     assert dn.Detector("mine.cfg", "mine.weights").names == ("fox", "owl")
+
+
+def test_onnx_written_in_pieces_is_the_same_message(model):
+    built, file = build_onnx(model.snapshot(), Options()), io.BytesIO()
+    messages.write_model(built, file)
+    assert onnx.load_from_string(file.getvalue()).SerializeToString() == built.SerializeToString()
+    assert file.tell() == built.ByteSize()
 
 
 CHECK_STANDALONE = """

@@ -23,6 +23,7 @@ from darknet_py.graph import Array
 from darknet_py.model import Model, open_model
 from darknet_py.network import Network
 from darknet_py.nn import Darknet
+from darknet_py.onnx_writer.messages import write_model
 from darknet_py.weights import write_weights
 
 
@@ -43,7 +44,8 @@ def _onnx(model: Model, path: Path, options: Options) -> Written:
         from darknet_py.export.end_to_end import add_picture_handling
 
         add_picture_handling(built, network, options)
-    path.write_bytes(built.SerializeToString())
+    with path.open("wb") as file:
+        write_model(built, file)
 
     def layers(inputs: Sequence[Array]) -> dict[int, Array]:
         probe = build_onnx(model, replace(options, end_to_end=False), network.layers).SerializeToString()

@@ -1,10 +1,10 @@
 """ONNX's protobuf messages, without the rest of the onnx package."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 else:
     proto = _load_messages()
 
-__all__ = ["element_type", "make_node", "make_tensor_info", "proto"]
+__all__ = ["element_type", "make_node", "make_tensor_info", "proto", "write_model"]
+
+_GRAPH_TAG = proto.ModelProto.GRAPH_FIELD_NUMBER << 3 | 2  # 2 says that a length follows.
 _ELEMENT_TYPES = {"float32": "FLOAT", "float16": "FLOAT16", "int64": "INT64", "uint8": "UINT8", "bool": "BOOL"}
 
 
@@ -56,3 +58,21 @@ def make_tensor_info(name: str, dims: Sequence[int | str], dtype: Any = np.float
     for dim in dims:
         info.type.tensor_type.shape.dim.add(**{"dim_param" if isinstance(dim, str) else "dim_value": dim})
     return info
+
+
+def write_model(model: proto.ModelProto, file: BinaryIO) -> None:
+    """One array at a time. Serialising the whole takes twice the model's memory again, and half an export's time."""
+
+    def graph_pieces() -> Iterator[bytes]:  # Messages in a row read as one.
+        yield _without(model.graph, "initializer")
+        yield from (proto.GraphProto(initializer=[tensor]).SerializeToString() for tensor in model.graph.initializer)
+
+    length = sum(map(len, graph_pieces()))
+    *digits, last = (length >> shift & 0x7F for shift in range(0, length.bit_length(), 7))
+    file.write(_without(model, "graph") + bytes([_GRAPH_TAG, *(digit | 0x80 for digit in digits), last]))
+    file.writelines(graph_pieces())
+
+
+def _without(message: Any, name: str) -> bytes:
+    others = {field.name: value for field, value in message.ListFields() if field.name != name}
+    return bytes(type(message)(**others).SerializeToString())
