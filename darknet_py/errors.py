@@ -29,6 +29,12 @@ class DarknetWarning(UserWarning):
     """A file loads, but perhaps not as its author meant."""
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """torch and ONNX Runtime say so only in the text of a general error."""
+    signs = ("can't allocate memory", "CUDA out of memory", "Failed to allocate memory", "bad_alloc")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
 def warn(message: str) -> None:
     """Issue a `DarknetWarning` from the caller's own line, however deep in this package it arose."""
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from darknet_py import limits
 from darknet_py.errors import DarknetError
 
 StrPath = str | os.PathLike[str]
@@ -21,11 +22,13 @@ def reporting(path: StrPath, error: type[DarknetError] = DarknetError) -> Iterat
         raise error(f"{path}: not UTF-8 text; save it as UTF-8") from cause
 
 
-def read_lines(path: StrPath) -> list[str]:
+def read_lines(path: StrPath, limit: int = limits.TEXT_CHARACTERS) -> list[str]:
     """A text file's lines, stripped, without the blank ones at its end."""
-    with reporting(path):
-        text = Path(path).read_text(encoding="utf-8-sig").rstrip()
-    return [line.strip() for line in text.split("\n")] if text else []
+    with reporting(path), open(path, encoding="utf-8-sig") as file:
+        text = file.read(limit + 1)
+    if len(text) > limit:
+        raise DarknetError(f"{path}: longer than the limit of {limit:,} characters")
+    return [line.strip() for line in text.rstrip().split("\n")] if text.strip() else []
 
 
 def locate(written: str, holder: Path) -> Path | None:

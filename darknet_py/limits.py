@@ -1,6 +1,8 @@
-"""Sizes past which a cfg is refused before anything is allocated. docs/cfg.md lists them."""
+"""Sizes past which a file is refused before anything is allocated for it. docs/cfg.md lists them."""
 
 CFG_BYTES = 1 << 20
+TEXT_CHARACTERS = 1 << 24
+LIST_FILE_CHARACTERS = 1 << 28
 LAYERS = 5_000
 LIST_ITEMS = 256
 KERNEL_SIDE = 1024

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 # Written into each picture and video that we save, so that a later run knows what it may replace.
 _MARK = "drawn by darknet-py"
+_LONGEST_JPEG_SIDE = 65_500
 
 
 class LabelExistsError(DarknetError):
@@ -89,7 +90,8 @@ class Outputs(ExitStack):
         """
         source = Path(urlsplit(found.source).path if found.source and "://" in found.source else found.source or "")
         self._taken.add(_identity(source))
-        suffix = ".mp4" if found.frame else source.suffix if source.suffix.lower() in (".png", ".jpeg") else ".jpg"
+        usual = ".jpg" if max(found.size) <= _LONGEST_JPEG_SIDE else ".png"
+        suffix = ".mp4" if found.frame else source.suffix if source.suffix.lower() in (".png", ".jpeg") else usual
         base = file_name(source.stem or "stream")
         self._ids[base] += 1
         self._id = base if self._ids[base] == 1 else f"{base}-{self._ids[base]}"

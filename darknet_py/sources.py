@@ -12,6 +12,7 @@ from typing import cast
 import numpy as np
 from PIL import Image
 
+from darknet_py import limits
 from darknet_py.errors import ImageError
 from darknet_py.files import locate, read_lines, reporting
 from darknet_py.images import Source, is_tensor
@@ -73,7 +74,7 @@ def pictures_in(folder: Path) -> list[Path]:
 
 def listed_in(list_file: Path) -> list[str]:
     """The paths in a list file, resolved. One that leads nowhere stays as it is written, for its reader to report."""
-    lines = (line.strip('"') for line in read_lines(list_file) if line)
+    lines = (line.strip('"') for line in read_lines(list_file, limits.LIST_FILE_CHARACTERS) if line)
     return [str(locate(line, list_file) or line) for line in lines]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from darknet_py.drawing import colour
@@ -88,3 +89,23 @@ def test_quick_commands_do_not_import_torch(model, arguments):
     imports = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ).stderr
     assert "darknet_py.cli" in imports
     assert " torch\n" not in imports
+
+
+def test_a_picture_too_long_for_jpeg_is_saved_as_png(model, capsys):
+    Image.new("RGB", (66_000, 2)).save("strip.bmp")
+    assert cli(capsys, "detect", *model, "strip.bmp")[0] == 0
+    assert Image.open("predictions/strip.png").size == (66_000, 2)
+
+
+def test_text_past_the_limit_is_refused(model, capsys):
+    with open("model.names", "wb") as file:
+        file.truncate(1 << 33)
+    assert "model.names: longer than the limit" in cli(capsys, "detect", *model, "a.png")[2]
+
+
+def test_torch_running_out_of_memory_is_one_message(model, capsys, monkeypatch):
+    monkeypatch.setattr(torch.nn.Conv2d, "forward", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
+    Path("a.txt").write_text("0 .5 .5 .2 .2")
+    assert cli(capsys, "export", *model, "--output", "m.onnx")[2].startswith("error: out of memory")
+    status, _, err = cli(capsys, "train", *model, "--data", ".", "--output", "run", "--iterations", "1")
+    assert (status, err.endswith("8 pictures at once; use more subdivisions\n")) == (1, True)

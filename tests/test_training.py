@@ -281,6 +281,12 @@ def test_darknets_train_command_keeps_what_an_earlier_run_reached():
     assert Path("backup/model_best.weights").read_bytes() == before[1]
 
 
+def test_a_short_run_on_a_large_set_is_not_scored_after_every_step():
+    write_cfg(YOLO, NET)
+    scores = train("model.cfg", data="obj.data", output="run", iterations=8, batch=1).history.scores
+    assert [iteration for iteration, _ in scores] == [4, 8]
+
+
 def test_anchors(capsys):
     for number, path in enumerate(Path().glob("[rb]*.txt")):
         path.write_text(f"0 .5 .5 {'.1 .2' if number % 2 else '.5 .25'}\n")

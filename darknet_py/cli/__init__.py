@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from darknet_py.cli.arguments import parse
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, is_out_of_memory
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
@@ -26,13 +26,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except DarknetError as error:
         return report(error)
-    except MemoryError:
-        return report(DarknetError("out of memory"))
     except KeyboardInterrupt:
         return _INTERRUPTED
     except OSError as error:  # Files report their own errors, so this is from standard output.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
         return _PIPE_CLOSED if isinstance(error, BrokenPipeError) else report(error)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        return report(DarknetError("out of memory; a smaller size or batch needs less"))
     return status
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnxruntime
 
-from darknet_py.engines.base import Engine, Frozen, State
+from darknet_py.engines.base import Engine, Frozen, State, allowed_cores
 from darknet_py.graph import Array, Value
 from darknet_py.graph.passes import spell_out
 from darknet_py.onnx_writer.graph import OnnxGraph
@@ -42,7 +42,7 @@ class Session:
         model = graph.model()
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = min(threads, allowed_cores())  # More would spin in each other's way.
         options.log_severity_level = 3
         options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
         self._weights = weights if quick_start else {}

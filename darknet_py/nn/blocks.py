@@ -1,7 +1,7 @@
 """One module for each layer of a network."""
 
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -60,9 +60,7 @@ def attribute(module: nn.Module, path: str) -> Any:
     return getattr(module, name)
 
 
-def build_layer(
-    layer: Layer, arrays: Mapping[str, Array], earlier: Sequence[nn.Module]
-) -> tuple[nn.Module, list[Value]]:
+def build_layer(layer: Layer, arrays: Mapping[str, Array], earlier: nn.ModuleList) -> tuple[nn.Module, list[Value]]:
     """The layer's module, and the values of earlier layers that it is called with."""
     needed = dict.fromkeys([*(source for value in layer.values for source in value.inputs), layer.output])
     inputs = [value for value in needed if value.layer != layer.index and not isinstance(value.op, ops.Stored)]
@@ -79,7 +77,7 @@ def build_layer(
 
 class _BlockBuilder:
     def __init__(
-        self, title: str, inputs: list[Value], index: int, arrays: Mapping[str, Array], earlier: Sequence[nn.Module]
+        self, title: str, inputs: list[Value], index: int, arrays: Mapping[str, Array], earlier: nn.ModuleList
     ) -> None:
         self.block = Block(title, len(inputs))
         self.slots: dict[Value, int] = {value: slot for slot, value in enumerate(inputs)}
@@ -158,7 +156,7 @@ class _BlockBuilder:
 
 
 def _formula(activation: ops.Activation) -> Block:
-    builder = _BlockBuilder(activation.name.title().replace("_", ""), [activation.argument], -1, {}, [])
+    builder = _BlockBuilder(activation.name.title().replace("_", ""), [activation.argument], -1, {}, nn.ModuleList())
     for value in walk([activation.result], [activation.argument]):
         builder.add(value)
     return builder.finish(activation.result)

@@ -33,7 +33,7 @@ class Darknet(nn.Module):
         self.sources: list[list[int]] = []
         makers: dict[Value, int] = {self.network.input: IMAGE}
         for layer in self.network.layers:
-            module, inputs = build_layer(layer, model.arrays, list(self.module_list))
+            module, inputs = build_layer(layer, model.arrays, self.module_list)
             self.module_list.append(module)
             previous = self.network.layers[layer.index - 1].output if layer.index else None
             self.sources.append([layer.index - 1 if value is previous else makers[value] for value in inputs])

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darknet_py import limits
 from darknet_py.boxes import iou
 from darknet_py.datasets import Dataset
 from darknet_py.errors import DarknetError
@@ -26,6 +27,8 @@ class Anchors(NamedTuple):
 
 def find_anchors(dataset: Dataset, count: int, size: Size) -> Anchors:
     """The best of a few attempts, for a network of `size`. The same labels give the same anchors."""
+    if count > limits.LIST_ITEMS // 2:
+        raise DarknetError(f"a cfg holds at most {limits.LIST_ITEMS // 2} anchors, not {count}")
     labels = np.concatenate([sample.labels for sample in dataset.samples])
     boxes, rng = (labels[:, 3:] * size)[labels[:, 3:].all(axis=1)], np.random.default_rng(0)
     distinct = np.unique(boxes, axis=0)

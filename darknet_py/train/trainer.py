@@ -19,7 +19,7 @@ import torch
 from darknet_py.classifier import Classifier
 from darknet_py.detector import Detector
 from darknet_py.engines.base import allowed_cores
-from darknet_py.errors import DarknetError, DarknetWarning, WeightsError
+from darknet_py.errors import DarknetError, DarknetWarning, WeightsError, is_out_of_memory
 from darknet_py.evaluate import evaluate
 from darknet_py.files import StrPath
 from darknet_py.model import Model, assemble
@@ -139,7 +139,9 @@ class _Run:
         self.validation = validation or training
         self.examples = Examples(training, network, reader.augmentation(), self.history.seed)
         usual_period = max(100, 4 * len(training.samples) // self.schedule.batch)
-        self.period = max(1, min(usual_period, self.schedule.max_batches // _FEWEST_SCORES))
+        # Scoring four pictures takes less time than training on one, so a short run is not mostly scoring.
+        shortest_period = max(1, len(self.validation.samples) // (4 * self.schedule.batch))
+        self.period = max(shortest_period, min(usual_period, self.schedule.max_batches // _FEWEST_SCORES))
         if team.leads:
             reader.report(say)
             for title, split in (("Training", training), ("Validation", validation)):
@@ -160,7 +162,15 @@ class _Run:
         due = self._checkpoint()
         with ThreadPoolExecutor(self.threads) as pool, closing(overlapped(self._batches(pool), workers=1)) as batches:
             for iteration in range(history.iteration + 1, last + 1):
-                loss = self._step(iteration, (next(batches).result() for _ in self._shares(iteration)))
+                try:
+                    loss = self._step(iteration, (next(batches).result() for _ in self._shares(iteration)))
+                except (MemoryError, RuntimeError) as error:
+                    if not is_out_of_memory(error):
+                        raise
+                    at_once = len(self._shares(iteration)[0])
+                    raise DarknetError(
+                        f"out of memory with {at_once} pictures at once; use more subdivisions"
+                    ) from error
                 history.losses.append(loss)
                 self.model.header = replace(self.model.header, seen=iteration * self.schedule.batch)
                 is_scored = self.team.leads and (iteration == last or iteration % self.period == 0)
