@@ -64,7 +64,7 @@ class Classifier(Predictor):
 
         def classify(item: Source | Video) -> Classes:
             if isinstance(item, Video):
-                raise ImageError(f"{item.address}: classify takes pictures, not video")
+                raise ImageError(f"{item.name}: classify takes pictures, not video")
             return self._classify(top, [item], self._workers)[0]
 
         jobs = (partial(classify, item if isinstance(item, Video) else held(item)) for item in expand(source))

@@ -146,11 +146,11 @@ class Detector(Predictor):
         state = None
         for frame, pixels in read_frames(video):
             if search.tile or not self.network.states:
-                yield partial(self._find, search, keep, pixels, video.address, frame)
+                yield partial(self._find, search, keep, pixels, video.name, frame)
                 continue
             (inference,), state = self._infer([self._prepare(pixels)], state)  # Each frame needs the last one's.
             found = self._result(self._survivors(inference, search), inference.fit, search)
-            yield partial(replace, found, source=video.address, frame=frame, kept=pixels if keep else None)
+            yield partial(replace, found, source=video.name, frame=frame, kept=pixels if keep else None)
 
     def _find(
         self, search: _Search, keep: bool, picture: Source, name: str | None, frame: Frame | None = None

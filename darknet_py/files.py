@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from darknet_py import limits
@@ -40,12 +40,18 @@ def locate(written: str, holder: Path) -> Path | None:
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` if the block succeeds."""
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        with reporting(path):  # A device or a pipe, such as /dev/null, is written to and must stay.
+            yield Path(path)
+        return
     target = Path(path).resolve()
     scratch = target.with_name(f".{os.urandom(6).hex()}.part{target.suffix}")
     with reporting(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
+            with suppress(OSError):  # There may be no older file, or no permissions on this file system.
+                scratch.chmod(target.stat().st_mode)
             scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """The files that `detect` saves. None takes the place of an input, or of a picture that we did not draw."""
 
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -60,6 +61,7 @@ class Outputs(ExitStack):
         self.callback(self._video_files.close)
         if wanted.coco:
             refuse_overwriting([wanted.coco], self._inputs)
+            _refuse_annotations(wanted.coco)
             self._add_to_coco = self.enter_context(json_array(wanted.coco))
 
     def write(self, found: Detections) -> Path | None:
@@ -171,6 +173,14 @@ def file_name(text: str) -> str:
     """Any text as one part of a path, on any system. What cannot stand there is written as in a URL."""
     safe = re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.|[. ]$', lambda match: f"%{ord(match[0]):02X}", text)
     return safe.encode(errors="surrogateescape")[:200].decode(errors="ignore") or "%"
+
+
+def _refuse_annotations(path: Path) -> None:
+    """COCO's results are an array, and its annotations an object."""
+    if os.path.isfile(path):
+        with reporting(path), path.open("rb") as file:
+            if file.read(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+                raise DarknetError(f"{path} holds annotations or other data, not results; choose another --coco")
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

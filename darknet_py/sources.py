@@ -32,6 +32,11 @@ class Video:
     address: str
     is_camera: bool = False
 
+    @property
+    def name(self) -> str:
+        """For results and messages, which end up in logs: without a URL's password."""
+        return re.sub(r"^(\w+://[^:/]*:)[^/]*@", r"\1***@", self.address)
+
 
 Sources = Source | Video | int | Iterable["Sources"]
 

@@ -1,11 +1,13 @@
 """Small models for tests, written into the working directory."""
 
 import struct
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import darknet_py as dn
 from darknet_py.cli import main
@@ -14,6 +16,7 @@ from darknet_py.model import open_model
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "corpus"
+DETECT = [sys.executable, "-m", "darknet_py", "detect", "model.cfg", "model.weights"]
 EVERY_ENGINE = [engine for engine in ENGINES if engine != "auto"]
 
 needs_corpus = pytest.mark.skipif(not SHARED.is_dir(), reason="the conformance corpus is not beside this checkout")
@@ -82,3 +85,11 @@ def trained(name):
     if not weights.exists():
         pytest.skip(f"{weights} is missing")
     return folder / "model.cfg", weights
+
+
+def write_model_and_pictures():
+    Path("in").mkdir()
+    for seed in range(3):
+        Image.fromarray(picture(seed=seed)).save(f"in/{seed}.png")
+    Path("in/notes.txt").write_text("not a picture")
+    return write_model()

@@ -122,6 +122,15 @@ def test_coco_ids_that_do_not_pair_up_are_refused(ids, message):
         read_dataset(write_coco({1: "cat"}, [1], images=images), ["cat"])
 
 
+def test_coco_numbers_as_text_are_numbers():
+    item = {"image_id": 7, "category_id": 1, "bbox": ["16", "12", "32", "24"], "iscrowd": "0"}
+    assert read_dataset(write_coco({1: "cat"}, [], annotations=[item]), None).samples[0].labels.tolist() == [
+        [0, *[0.5] * 4]
+    ]
+    with pytest.raises(dn.DarknetError, match="annotation 2 needs a bbox"):
+        read_dataset(write_coco({1: "cat"}, [], annotations=[item, item | {"bbox": None}]), None)
+
+
 @pytest.mark.parametrize("image", [7, "photo-7"])
 def test_an_annotation_with_id_0_can_be_found(image):
     truth = Path(write_coco({1: "cat"}, [1]))

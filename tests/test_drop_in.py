@@ -14,7 +14,7 @@ from PIL import Image
 import darknet_py as dn
 from darknet_py import darknet
 from tests.support import SHARED, cli, needs_corpus, picture, trained, write_model
-from tests.test_sources import frames_of, write_video
+from tests.test_video import frames_of, write_video
 
 FILES = ["obj.data", "model.cfg", "model.weights"]
 NUMBER = r"-?[\d.]*\d"

@@ -54,11 +54,14 @@ def _samples(content: Record, categories: Sequence[int], folder: Path) -> list[S
     """This also gives the annotations what the COCO scorer needs of them."""
     class_of = {category: class_id for class_id, category in enumerate(categories)}
     rows: dict[tuple[int | str, bool], list[list[float]]] = defaultdict(list)
-    for item in content["annotations"]:
-        x, y, w, h = item["bbox"]
-        item.setdefault("area", w * h)
-        row = [class_of[item["category_id"]], x + w / 2, y + h / 2, w, h]
-        rows[item["image_id"], bool(item.setdefault("iscrowd", 0))].append(row)
+    for number, item in enumerate(content["annotations"], start=1):
+        try:
+            x, y, w, h = item["bbox"] = list(map(float, item["bbox"]))
+            item["area"], item["iscrowd"] = float(item.get("area", w * h)), int(item.get("iscrowd") or 0)
+            row = [class_of[item["category_id"]], x + w / 2, y + h / 2, w, h]
+        except (ValueError, TypeError, KeyError):
+            raise ValueError(f"annotation {number} needs a bbox of four numbers, and a listed category_id") from None
+        rows[item["image_id"], bool(item["iscrowd"])].append(row)
     samples = []
     for image in content["images"]:
         scale = np.array([1, *(image["width"], image["height"]) * 2], np.float32)
