@@ -17,23 +17,20 @@ def link_pictures(folder, count):
 
 
 if __name__ == "__main__":
-    table("Work", "Pictures", "ms a picture", "Peak MB", "OpenCV's time over this")
+    table("Work on 1,000 pictures", "ms a picture", "Peak MB", "OpenCV, ms", "Ratio")
     with tempfile.TemporaryDirectory() as scratch:
-        for count in (1000, 10_000):
-            link_pictures(Path(scratch, str(count)), count)
-        for name, side, count in (
-            ("yolov4-tiny", 416, 1000),
-            ("yolo-fastest", 320, 1000),
-            ("yolo-fastest", 320, 10_000),
-        ):
+        link_pictures(Path(scratch, "in"), 1000)
+        for name, side in (("yolov4-tiny", 416), ("yolo-fastest", 320)):
             files = model_files(name, scratch)
+            opencv = [sys.executable, ROOT / "benchmarks/opencv_detect.py", *files, side, "in"]
             commands = {
-                "detect --json": [DARKNET_PY, "detect", *files, count, "--json", "--no-save"],
-                "eval": [DARKNET_PY, "eval", *files, "--data", count],
+                "detect": [DARKNET_PY, "detect", *files, "in"],
+                "saving": opencv,
+                "detect --json --no-save": [DARKNET_PY, "detect", *files, "in", "--json", "--no-save"],
+                "listing": [*opencv, "--no-save"],
+                "eval": [DARKNET_PY, "eval", *files, "--data", "in"],
             }
-            if count == 1000:
-                commands["OpenCV loop"] = [sys.executable, ROOT / "benchmarks/opencv_detect.py", *files, side, count]
-            results = race_processes(commands, scratch, rounds=3 if count == 1000 else 1)
-            for work, (seconds, megabytes) in results.items():
-                ratio = results["OpenCV loop"][0] / seconds if count == 1000 else ""
-                row(f"{name}: {work}", count, 1000 * seconds / count, megabytes, ratio)
+            results = race_processes(commands, scratch, rounds=3)
+            for work, peer in (("detect", "saving"), ("detect --json --no-save", "listing"), ("eval", "listing")):
+                (seconds, megabytes), theirs = results[work], results[peer][0]
+                row(f"{name}: {work}", seconds, megabytes, theirs, theirs / seconds)

@@ -60,10 +60,11 @@ def jobs(folder):
         yield f"info, {name}", [DARKNET_PY, "info", *files], None
         yield f"dn.load, {name}", [*load, *files], None
         yield f"export to ONNX, {name}", [DARKNET_PY, "export", *files, "--output", "model.onnx"], None
-    sources = {"a photograph": PHOTO, "5 MP": "5MP.jpg", "50 MP": "50MP.jpg", "1,000 files": 1000}
-    sources |= {"10,000 files": 10_000, "300 frames": "300.mp4", "3,000 frames": "3000.mp4"}
-    for name, source in (sources | {"300 frames of 1080p": "1080p.mp4"}).items():
-        yield f"detect, {name}", [DARKNET_PY, "detect", *tiny, source], None if source == 10_000 else [*opencv, source]
+    pictures = {"a photograph": PHOTO, "5 MP": "5MP.jpg", "50 MP": "50MP.jpg"}
+    for name, source in (pictures | {"300 frames": "300.mp4", "300 frames of 1080p": "1080p.mp4"}).items():
+        yield f"detect, {name}", [DARKNET_PY, "detect", *tiny, source], [*opencv, source]
+    for name, source in {"3,000 frames": "3000.mp4", "1,000 files": 1000, "10,000 files": 10_000}.items():
+        yield f"detect, {name}", [DARKNET_PY, "detect", *tiny, source], None
     for name in ("5", "50"):
         yield f"detect --tile, {name} MP", [DARKNET_PY, "detect", *tiny, f"{name}MP.jpg", "--tile"], None
     for threshold in ("0.25", "0.001"):
@@ -88,7 +89,8 @@ if __name__ == "__main__":
         for title, ours, theirs in jobs(Path(scratch)):
             if any(word in title for word in sys.argv[1:] or [""]):
                 commands = {"ours": ours} | ({"theirs": theirs} if theirs else {})
-                seconds = race_processes({"ours": ours}, scratch, rounds=1)["ours"][0]  # It also compiles the kernels.
-                results = race_processes(commands, scratch, rounds=7 if seconds < 2 else 3 if seconds < 20 else 1)
+                results = race_processes(commands, scratch, rounds=1)
+                if (seconds := results["ours"][0]) < 20:  # That first run also compiled the kernels.
+                    results = race_processes(commands, scratch, rounds=7 if seconds < 2 else 3)
                 peer = [results["theirs"][0], results["theirs"][0] / results["ours"][0]] if theirs else ["", ""]
                 row(title, *results["ours"], *peer)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Otherwise ONNX Runtime stores a device identifier and reports each session to its maker.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Classifier",
     "Darknet",

@@ -121,11 +121,8 @@ def _train(args: Namespace) -> int:
             "for several GPUs, leave out -gpus and start with: torchrun --nproc-per-node N -m darknet_py"
         )
     data, (cfg, *weights) = DataFile(args.operands[1]), args.operands[2:]
-    folder, base, last = (
-        Path(data.values.get("backup", "backup")),
-        Path(cfg).name.partition(".")[0],
-        time.perf_counter(),
-    )
+    folder, base = Path(data.values.get("backup", "backup")), Path(cfg).name.partition(".")[0]
+    last = time.perf_counter()
 
     def report_and_save(now: Progress) -> None:
         nonlocal last
@@ -142,9 +139,8 @@ def _train(args: Namespace) -> int:
         if now.iteration == now.iterations:
             now.model.save_weights(folder / f"{base}_final.weights")
 
-    device = (
-        f"cuda:{args.gpus or args.i}" if (args.gpus or args.i) not in ("0", 0, -1) else "cpu" if args.i < 0 else "auto"
-    )
+    gpu = args.gpus or str(args.i)
+    device = "auto" if gpu == "0" else "cpu" if gpu.startswith("-") else f"cuda:{gpu}"
     train(
         cfg,
         *weights,
@@ -163,10 +159,8 @@ def _anchors(args: Namespace) -> int:
         raise DarknetError("expected detector calc_anchors DATA -num_of_clusters K -width W -height H")
     dataset = read_dataset(DataFile(args.operands[1]), None, "train")
     anchors = find_anchors(dataset, args.num_of_clusters or 5, (args.width, args.height))
-    counters, pairs = (
-        f"counters_per_class = {', '.join(map(str, anchors.counts))}",
-        anchors.text(decimals=args.width <= 32),
-    )
+    counters = f"counters_per_class = {', '.join(map(str, anchors.counts))}"
+    pairs = anchors.text(decimals=args.width <= 32)
     for name, text in (("counters_per_class.txt", counters), ("anchors.txt", pairs)):
         with replacing(name) as scratch:
             scratch.write_text(text)

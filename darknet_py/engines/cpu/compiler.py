@@ -81,9 +81,8 @@ def compile_for(processor: Processor, source: str) -> bytes:
     machine, module = _machine(processor), llvm.parse_assembly(source)
     module.triple, module.data_layout = processor.triple, str(machine.target_data)
     tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-    tuning.loop_unrolling = tuning.loop_vectorization = (
-        False  # The kernels are as wide and as unrolled as they should be.
-    )
+    # The kernels are as wide and as unrolled as they should be.
+    tuning.loop_unrolling = tuning.loop_vectorization = False
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     return bytes(machine.emit_object(module))

@@ -1,0 +1,28 @@
+"""Imports run one way, through the layers that docs/architecture.md lists."""
+
+import ast
+import re
+
+from tests.support import ROOT
+
+PACKAGE = ROOT / "darknet_py"
+# `model.export(path)` is public, and an export is checked against that very model.
+UPWARD = {("nn", "export")}
+
+
+def imports():
+    """Pairs of the package's top-level parts, wherever in a file the import stands."""
+    parts = {path.stem for path in PACKAGE.iterdir()}
+    for path in PACKAGE.rglob("*.py"):
+        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("darknet_py") and not own.startswith("_"):
+                names = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                yield from ((own, name) for name in names if name in parts - {own})
+
+
+def test_each_part_imports_only_parts_listed_before_it():
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8"), re.MULTILINE)
+    order = re.findall(r"`(\w+)(?:/|\.py)`", " ".join(rows))
+    assert sorted(order) == sorted(path.stem for path in PACKAGE.glob("[!_]*") if path.suffix in ("", ".py"))
+    assert {pair for pair in imports() if order.index(pair[0]) < order.index(pair[1])} == UPWARD
