@@ -125,7 +125,7 @@ class Detector(Predictor):
         overlap: float = 0.25,
     ) -> _Search:
         check_thresholds(threshold=threshold, nms=nms)
-        size = self.size if tile is True else None if tile is None or not np.any(tile) else as_size(tile, "tile")
+        size = self.size if tile is True else as_size(tile, "tile") if tile else None
         if not 0 <= overlap <= 0.75 or (size and min(size) < _SMALLEST_TILE):
             raise DarknetError(f"tiles need {_SMALLEST_TILE} pixels a side or more, and an overlap from 0 to 0.75")
         return _Search(threshold, nms, None if classes is None else class_ids(self.names, classes), size, overlap)

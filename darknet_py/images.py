@@ -14,7 +14,7 @@ from darknet_py.graph import Array
 Source = StrPath | bytes | Image.Image | Array
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-LARGE_PIXELS = 4_000_000
+_LARGE_PIXELS, _MOST_ROWS = 4_000_000, 1 << 16
 
 
 def read_pixels(source: Source, channels: int = 3) -> Array:
@@ -49,6 +49,11 @@ def is_tensor(source: object) -> bool:
     return hasattr(source, "is_cuda")
 
 
+def is_large(image: Image.Image) -> bool:
+    """Whether copying row by row pays. Pillow's own way to an array makes two more copies of the whole."""
+    return image.width * image.height > _LARGE_PIXELS and image.height < _MOST_ROWS
+
+
 def rows_of(image: Image.Image, rows: Array) -> Array:
     """Those rows of its pixels."""
     pixels = np.empty((len(rows), image.width, len(image.getbands())), np.uint8)
@@ -71,7 +76,7 @@ def _from_array(array: Array, channels: int) -> Array:
 
 
 def _to_array(image: Image.Image) -> Array:
-    if image.width * image.height > LARGE_PIXELS:  # Pillow's own way makes two more copies.
+    if is_large(image):
         return rows_of(image, np.arange(image.height))
     return np.asarray(image).reshape(image.height, image.width, -1)
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -44,6 +44,14 @@ class Wanted:
     overwrite: bool = False
 
 
+class _Names(NamedTuple):
+    """Those of one source's files, and its id in COCO's results."""
+
+    annotated: Path
+    label_stem: str
+    image_id: str
+
+
 class Outputs(ExitStack):
     """However its block ends, the files hold what was written until then."""
 
@@ -55,7 +63,6 @@ class Outputs(ExitStack):
         self._stems: set[str] = set()
         self._namesakes = Counter[str]()
         self._ids = Counter[str]()
-        self._stem = self._label_stem = self._id = ""
         self._video: VideoWriter | None = None
         self._video_files = ExitStack()
         self.callback(self._video_files.close)
@@ -69,44 +76,37 @@ class Outputs(ExitStack):
         wanted, saved = self._wanted, None
         if found.frame is None or found.frame.number == 0:
             self._video_files.close()
-            saved = self._claim(found)
-        number = "" if found.frame is None else f"_{found.frame.number:06}"
+            self._names = self._claim(found)
+            saved = self._names.annotated
+        names, number = self._names, "" if found.frame is None else f"_{found.frame.number:06}"
         if wanted.crops:
-            self._write_crops(found, self._stem + number)
+            self._write_crops(found, names.annotated.stem + number)
         if wanted.pictures and found.frame:
             self._write_frame(found, saved)
         elif wanted.pictures and saved:
             save_picture(draw(found.picture(), found), saved)
         if wanted.coco:
-            for record in coco.results(found, coco.image_id(self._id + number), coco.category_ids(found.names)):
+            for record in coco.results(found, coco.image_id(names.image_id + number), coco.category_ids(found.names)):
                 self._add_to_coco(json.dumps(record))
         if wanted.labels:
-            path = wanted.folder / f"{self._label_stem}{number}.txt"
+            path = wanted.folder / f"{names.label_stem}{number}.txt"
             write_labels(label_text(found), path, wanted.overwrite, "--overwrite")
         return saved if wanted.pictures else None
 
-    def _claim(self, found: Detections) -> Path:
-        """Choose the names for this source's files, and return the path for its annotated copy.
-
-        Labels are named after the picture that they will lie beside, which in the source's own folder is the source.
-        """
+    def _claim(self, found: Detections) -> _Names:
+        """Labels are named after the picture that they will lie beside: in the source's own folder, the source."""
         source = Path(urlsplit(found.source).path if found.source and "://" in found.source else found.source or "")
         self._taken.add(_identity(source))
         usual = ".jpg" if max(found.size) <= _LONGEST_JPEG_SIDE else ".png"
         suffix = ".mp4" if found.frame else source.suffix if source.suffix.lower() in (".png", ".jpeg") else usual
         base = file_name(source.stem or "stream")
-        self._ids[base] += 1
-        self._id = base if self._ids[base] == 1 else f"{base}-{self._ids[base]}"
-        is_beside = _identity(source.parent) == _identity(self._wanted.folder)
+        is_beside = found.frame is None and _identity(source.parent) == _identity(self._wanted.folder)
         while True:
-            self._namesakes[base.lower()] += 1
-            count = self._namesakes[base.lower()]
-            self._stem = base if count == 1 else f"{base}-{count}"
-            path = self._wanted.folder / f"{self._stem}{suffix}"
-            if self._stem.lower() not in self._stems and (not self._wanted.pictures or self._is_free(path)):
-                self._stems.add(self._stem.lower())
-                self._label_stem = source.stem if is_beside and found.frame is None else self._stem
-                return path
+            stem = _next_name(base, self._namesakes)
+            path = self._wanted.folder / f"{stem}{suffix}"
+            if stem.lower() not in self._stems and (not self._wanted.pictures or self._is_free(path)):
+                self._stems.add(stem.lower())
+                return _Names(path, source.stem if is_beside else stem, _next_name(base, self._ids))
 
     def _is_free(self, path: Path) -> bool:
         return not path.exists() or (_identity(path) not in self._taken and _is_ours(path))
@@ -173,6 +173,12 @@ def file_name(text: str) -> str:
     """Any text as one part of a path, on any system. What cannot stand there is written as in a URL."""
     safe = re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.|[. ]$', lambda match: f"%{ord(match[0]):02X}", text)
     return safe.encode(errors="surrogateescape")[:200].decode(errors="ignore") or "%"
+
+
+def _next_name(base: str, uses: Counter[str]) -> str:
+    """`base`, and then with -2, -3 and so on. Letter case does not count, as on some file systems."""
+    uses[base.lower()] += 1
+    return base if uses[base.lower()] == 1 else f"{base}-{uses[base.lower()]}"
 
 
 def _refuse_annotations(path: Path) -> None:

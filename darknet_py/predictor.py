@@ -17,7 +17,7 @@ from darknet_py.engines.base import State
 from darknet_py.errors import DarknetError, ImageError, warn
 from darknet_py.files import StrPath
 from darknet_py.graph import Array
-from darknet_py.images import LARGE_PIXELS, Source, is_tensor, read_image, read_pixels, rows_of
+from darknet_py.images import Source, is_large, is_tensor, read_image, read_pixels, rows_of
 from darknet_py.model import Model, open_model
 from darknet_py.names import Names, class_names
 from darknet_py.network import Network
@@ -105,7 +105,7 @@ class Predictor:
         if thin and not isinstance(source, np.ndarray) and not is_tensor(source):
             source = read_image(source, self.network.input.channels)
             fit = Fit.of(source.size, self.size, self.rule)
-            if source.width * source.height > LARGE_PIXELS and source.height > len(fit.needed_rows):
+            if is_large(source) and source.height > len(fit.needed_rows):
                 return Input(rows_of(source, fit.needed_rows), replace(fit, thinned=True))
         pixels = self._read(source)
         return Input(pixels, Fit.of((pixels.shape[1], pixels.shape[0]), self.size, self.rule))

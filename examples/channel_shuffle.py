@@ -16,4 +16,4 @@ def channel_shuffle(layer):
 dn.register_activation("hardswish", lambda x: x * (x + 3).clamp(0, 6) / 6)
 
 if __name__ == "__main__":
-    print(dn.load(sys.argv[1]))
+    print(dn.load(sys.argv[1]) if sys.argv[1:] else __doc__)

@@ -13,7 +13,7 @@ from PIL import Image
 
 import darknet_py as dn
 from darknet_py.engines import Settings, start_engine
-from darknet_py.images import read_pixels, to_image
+from darknet_py.images import read_image, read_pixels, to_image
 from darknet_py.model import open_model
 from darknet_py.resize import Fit
 from tests.support import EVERY_ENGINE, picture, write_cfg
@@ -49,6 +49,16 @@ def test_exif_rotation_is_applied(suffix):
     Image.fromarray(np.rot90(picture(20, 40))).save(f"phone{suffix}", exif=exif)
     assert np.array_equal(read_pixels(f"phone{suffix}"), picture(20, 40))
     assert np.array_equal(read_pixels(Image.open(f"phone{suffix}")), picture(20, 40))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tiff", ".webp"])
+def test_a_picture_is_turned_once_however_often_it_is_read(mode, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new(mode, (40, 20)).save(f"phone{suffix}", exif=exif, xmp=b'<x tiff:Orientation="6"/>')
+    for source in (f"phone{suffix}", Image.open(io.BytesIO(Path(f"phone{suffix}").read_bytes()))):
+        assert read_pixels(read_image(read_image(source)), 1).shape == (40, 20, 1)
 
 
 def test_a_turned_grey_scan_is_upright():

@@ -16,7 +16,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # The last collection would take a tenth of a short run.
-    gc.set_threshold(50_000)  # Imports make objects by the hundred thousand, and none is garbage.
+    gc.set_threshold(50_000)  # At the default, collections during the imports take 3% of a short run.
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
         with warnings.catch_warnings():

@@ -2,6 +2,7 @@
 
 import filecmp
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -43,12 +44,8 @@ def export(model: Model, path: StrPath, options: Options) -> Report:
             files = {file: path.with_name(file.name) for file in sorted(draft.parent.iterdir())}
             changed = {file: target for file, target in files.items() if file == draft or not _same(file, target)}
             refuse_overwriting(changed.values(), [network.cfg.path, model.weights_path, names_file])
-            if not path.exists() and (
-                stranger := next((t for file, t in changed.items() if _would_lose(t, file)), None)
-            ):
-                raise DarknetError(
-                    f"{path} goes with a new {stranger}, but that exists; move it, or choose another name"
-                )
+            if not path.exists():
+                _refuse_unnamed(changed, path)
             if options.end_to_end:
                 inner = replace(options, end_to_end=False, size=options.size or network.size)
                 core = _check_outputs(model, FORMATS[".onnx"](model, draft.with_suffix(".core"), inner), inner)
@@ -61,13 +58,16 @@ def export(model: Model, path: StrPath, options: Options) -> Report:
 
 
 def _same(a: Path, b: Path) -> bool:
-    return b.is_file() and (
-        read_lines(a) == read_lines(b) if a.suffix == ".names" else filecmp.cmp(a, b, shallow=False)
-    )
+    if not b.is_file():
+        return False
+    return read_lines(a) == read_lines(b) if a.suffix == ".names" else filecmp.cmp(a, b, shallow=False)
 
 
-def _would_lose(old: Path, new: Path) -> bool:
-    return old.exists() and not (is_bundle(old) and same_arrays(old, new))
+def _refuse_unnamed(targets: Mapping[Path, Path], path: Path) -> None:
+    """The user named only `path`. Where that is new, a file in the way of its companions is from something else."""
+    for draft, target in targets.items():
+        if target.exists() and not (is_bundle(target) and same_arrays(target, draft)):
+            raise DarknetError(f"{path} goes with a new {target}, but that exists; move it, or choose another name")
 
 
 def _check_options(network: Network, path: Path, options: Options) -> None:
