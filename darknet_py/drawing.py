@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
@@ -47,15 +47,15 @@ def draw_labels(image: Image.Image, labels: Sequence[Label]) -> Image.Image:
         typical = median(abs(x2 - x1) + abs(y2 - y1) for (x1, y1, x2, y2), *_ in labels)
         font_size = round(min(font_size, max(12, typical / 6, font_size / 4)))
     line = max(2, round(font_size / 6))
-    for (x1, y1, x2, y2), _, _, fill in reversed(labels):
-        canvas.rounded_rectangle((min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)), line, outline=fill, width=line)
+    for label in reversed(labels):
+        _rectangle(canvas, label.box, line, outline=label.colour, width=line)
     texts = [[_stencil(text, font_size) for text in (label.name, label.score) if text] for label in labels]
     for label, words in zip(labels, texts, strict=True):
         size = sum(word.width for word in words) + 2 * line, font_size + 2 * line
         placed.append(_place((label.box[0], label.box[1] + line), size, image.size, placed))
     for words, label, (left, top, right, bottom) in reversed(list(zip(texts, labels, placed, strict=True))):
         red, green, blue = label.colour
-        canvas.rounded_rectangle((left, top, right, bottom), line, fill=label.colour)
+        _rectangle(canvas, (left, top, right, bottom), line, fill=label.colour)
         ink = (0, 0, 0) if 0.299 * red + 0.587 * green + 0.114 * blue > 140 else (255, 255, 255)
         for word in words:
             canvas.bitmap((round(left) + line, round((top + bottom - word.height) / 2)), word, ink)
@@ -67,6 +67,13 @@ def colour(class_id: int) -> tuple[int, int, int]:
     """Neighbouring classes get distant hues."""
     red, green, blue = colorsys.hsv_to_rgb((0.58 + class_id * _GOLDEN_TURN) % 1, 0.78, 0.96)
     return round(255 * red), round(255 * green), round(255 * blue)
+
+
+def _rectangle(canvas: ImageDraw.ImageDraw, box: Sequence[float], radius: int, **style: Any) -> None:
+    """Rounded if there is room. Pillow raises an error for some boxes of a few pixels, between whole coordinates."""
+    (left, right), (top, bottom) = (sorted(map(round, box[axis::2])) for axis in (0, 1))
+    has_room = min(right - left, bottom - top) > 2 * radius + 2
+    canvas.rounded_rectangle((left, top, right, bottom), radius * has_room, **style)
 
 
 def _place(corner: tuple[float, float], size: tuple[float, float], picture: tuple[int, int], taken: list[Box]) -> Box:

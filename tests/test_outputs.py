@@ -118,3 +118,9 @@ def test_notebooks_and_supervision(model):
     converted = found.to_supervision()
     np.testing.assert_array_equal(converted.xyxy, found.xyxy)
     assert converted["class_name"].tolist() == [row.name for row in found]
+
+
+def test_a_box_of_any_small_size_is_drawn():
+    for x, y, width, height in np.random.default_rng(0).uniform([40, 40, 1, 1], [41, 41, 7, 7], (1000, 4)).tolist():
+        image = drawing.draw(Image.new("RGB", (60, 60)), [(0, "", 1, (x, y, x + width, y + height))], enlarge=False)
+        assert image.getpixel((round(x + width / 2), round(y + height))) == drawing.colour(0)
