@@ -43,7 +43,7 @@ Sources = Source | Video | int | Iterable["Sources"]
 
 def expand(source: Sources) -> Iterator[Source | Video]:
     """The pictures and videos of a folder, glob, list file or iterable, in order. An iterable is read lazily."""
-    if isinstance(source, bytes | Image.Image | np.ndarray | Video) or is_tensor(source):
+    if _needs_no_lookup(source):
         yield cast(Source | Video, source)
     elif isinstance(source, str | os.PathLike | int):
         yield from _expand_name(str(source))
@@ -59,7 +59,7 @@ def expand(source: Sources) -> Iterator[Source | Video]:
 def has_members(source: Sources) -> bool:
     """Whether it is a collection, as opposed to one picture or video."""
     if not isinstance(source, str | os.PathLike):
-        return not (isinstance(source, bytes | Image.Image | np.ndarray | Video | int) or is_tensor(source))
+        return not (_needs_no_lookup(source) or isinstance(source, int))
     name = str(source)
     return name.lower().endswith(_LIST_SUFFIXES) if os.path.isfile(name) else os.path.isdir(name) or _is_glob(name)
 
@@ -81,6 +81,11 @@ def listed_in(list_file: Path) -> list[str]:
     """The paths in a list file, resolved. One that leads nowhere stays as it is written, for its reader to report."""
     lines = (line.strip('"') for line in read_lines(list_file, limits.LIST_FILE_CHARACTERS) if line)
     return [str(locate(line, list_file) or line) for line in lines]
+
+
+def _needs_no_lookup(source: Sources) -> bool:
+    """Whether it is a picture in memory, or a `Video` already."""
+    return isinstance(source, bytes | Image.Image | np.ndarray | Video) or is_tensor(source)
 
 
 def _expand_name(name: str) -> Iterator[str | Video]:

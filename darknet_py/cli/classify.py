@@ -11,6 +11,7 @@ def run(args: Namespace) -> int:
     classifier = Classifier(job.model, **runtime(args, job.pictures))
     with closing(classifier.stream(job.sources, args.top, on_error=job.report)) as results:
         for best in results:
-            rows = (f"  {row['confidence']:6.1%}  {row['name']}" for row in best.to_dict()["classes"])
-            print(json.dumps(best.to_dict()) if args.json else "\n".join([f"{best.source}:", *rows]), flush=True)
+            ranking = best.to_dict()
+            rows = (f"  {row['confidence']:6.1%}  {row['name']}" for row in ranking["classes"])
+            print(json.dumps(ranking) if args.json else "\n".join([f"{best.source}:", *rows]), flush=True)
     return job.status

@@ -14,9 +14,7 @@ _FIGURES = "ap ap50 ap75 ap_small ap_medium ap_large ar1 ar10 ar100 ar_small ar_
 
 
 def coco_results(evaluation: Evaluation) -> Iterator[Record]:
-    truth = _truth(evaluation)
-    for found, image in zip(evaluation.detections, truth.image_ids, strict=True):
-        yield from coco.results(found, image, truth.category_ids)
+    return _results(evaluation, _truth(evaluation))
 
 
 def coco_scores(evaluation: Evaluation) -> dict[str, float]:
@@ -47,9 +45,14 @@ def coco_scores(evaluation: Evaluation) -> dict[str, float]:
             "annotations": numbered(truth.annotations),
         }
     )
-    scorer = COCOeval_faster(objects, objects.loadRes(numbered(coco_results(evaluation))), "bbox")
+    scorer = COCOeval_faster(objects, objects.loadRes(numbered(_results(evaluation, truth))), "bbox")
     scorer.run()
     return dict(zip(_FIGURES, map(float, scorer.stats), strict=True))
+
+
+def _results(evaluation: Evaluation, truth: CocoTruth) -> Iterator[Record]:
+    for found, image in zip(evaluation.detections, truth.image_ids, strict=True):
+        yield from coco.results(found, image, truth.category_ids)
 
 
 def _truth(evaluation: Evaluation) -> CocoTruth:

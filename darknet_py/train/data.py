@@ -12,7 +12,7 @@ from darknet_py.datasets import Dataset, Sample, read_classified, read_dataset
 from darknet_py.errors import DarknetError, ImageError
 from darknet_py.files import StrPath
 from darknet_py.graph import Array
-from darknet_py.images import read_pixels, to_image
+from darknet_py.images import read_image
 from darknet_py.network import Network
 from darknet_py.resize import Size
 from darknet_py.train import augment
@@ -40,7 +40,7 @@ def check(dataset: Dataset, names: Sequence[str], workers: int) -> Iterator[str]
 
     def fault(sample: Sample) -> str | None:
         try:
-            read_pixels(sample.image)
+            read_image(sample.image)
         except ImageError as error:
             return str(error)
         return None
@@ -89,7 +89,7 @@ class Examples:
             labels = (
                 sample.labels if network.heads else np.float32(1) * (np.arange(network.classes) == sample.labels[0, 0])
             )
-            return augment.Example(to_image(read_pixels(sample.image, network.input.channels)), labels)
+            return augment.Example(read_image(sample.image, network.input.channels), labels)
 
         if isinstance(self._keys, DetectorAugmentation):
             return augment.for_detector(draw, size, self._keys, network.letterbox, rng)
