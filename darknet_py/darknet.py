@@ -12,7 +12,7 @@ from darknet_py import drawing
 from darknet_py.boxes import area, corners, intersection, suppress
 from darknet_py.candidates import CandidateFinder
 from darknet_py.data_file import DataFile
-from darknet_py.engines import Settings
+from darknet_py.engines import Settings, numbered_device
 from darknet_py.engines.base import State
 from darknet_py.errors import DarknetError
 from darknet_py.graph import Array
@@ -24,6 +24,7 @@ from darknet_py.resize import Fit, Rule, resize
 Text = str | bytes | os.PathLike[str]
 Found = tuple[str, Any, tuple[float, float, float, float]]
 _FLOATS = ctypes.POINTER(ctypes.c_float)
+_settings = Settings()
 
 
 class IMAGE(ctypes.Structure):
@@ -71,8 +72,14 @@ class Network:
 # Networks
 
 
+def set_gpu(index: int) -> None:
+    """For the networks that are loaded from now on."""
+    global _settings
+    _settings = Settings(device=numbered_device(index))
+
+
 def load_net(cfg: Text, weights: Text, clear: int = 0, batch: int = 1) -> Network:
-    predictor = Predictor(os.fsdecode(cfg), os.fsdecode(weights), None, None, None, None, Settings())
+    predictor = Predictor(os.fsdecode(cfg), os.fsdecode(weights), None, None, None, None, _settings)
     return Network(predictor, CandidateFinder(predictor.network, predictor.size) if predictor.network.heads else None)
 
 
@@ -102,10 +109,10 @@ def network_height(net: Network) -> int:
 
 
 def _do_nothing(*arguments: object) -> None:
-    """Python frees what is no longer used, and the engine picks the device."""
+    """Python frees what is no longer used."""
 
 
-free_image = free_detections = free_batch_detections = free_network_ptr = set_gpu = _do_nothing
+free_image = free_detections = free_batch_detections = free_network_ptr = _do_nothing
 
 
 # Images

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, cast
 import numpy as np
 from PIL import Image
 
-from darknet_py.engines import Settings, start_engine
+from darknet_py.engines import Engine, Settings, start_engine
 from darknet_py.engines.base import State
 from darknet_py.errors import DarknetError, ImageError, warn
 from darknet_py.files import StrPath
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 OnError = Callable[[DarknetError], None]
 _MOST_WORKERS = 8
+# A forked process cannot use its parent's GPU, not even to free what lies there.
+_LOST_ENGINES: list[Engine] = []
 
 
 class Input(NamedTuple):
@@ -76,8 +78,15 @@ class Predictor:
         self.names = class_names(model, names)
         self.size = self.network.size if size is None else as_size(size, "size")
         self.rule = self.network.resize_rule(letterbox)
-        self.engine = start_engine(model, self.size, settings, module)
+        self._engine = start_engine(model, self.size, settings, module)
         self._arguments = cfg, weights, self.names, self.size, letterbox, dialect, settings
+
+    @property
+    def engine(self) -> Engine:
+        if self._engine.is_lost:
+            _LOST_ENGINES.append(self._engine)
+            Predictor.__init__(self, *self._arguments)
+        return self._engine
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._arguments
@@ -120,6 +129,7 @@ class Predictor:
     def _in_batches(self, sources: Sequence[Source], work: Callable[[Sequence[Source], int], list[T]]) -> list[T]:
         """`work` takes a batch, and the number of threads that are each working on one."""
         size = self.engine.batch_size
+        sources = [_finished(source) for source in sources]
         batches = [sources[start : start + size] for start in range(0, len(sources), size)]
         if (workers := min(len(batches), self._workers)) < 2:
             return [result for batch in batches for result in work(batch, 1)]
@@ -156,7 +166,18 @@ def _skip(error: DarknetError) -> None:
 
 def held(source: Source) -> Source:
     """A copy of a picture in memory, since the caller may fill the same buffer again while it waits its turn."""
+    if is_tensor(source):
+        return _finished(cast(Any, source).clone())
     return source.copy() if isinstance(source, np.ndarray | Image.Image) else source
+
+
+def _finished(source: Source) -> Source:
+    """Wait until the caller's CUDA stream has written a tensor, since other threads and streams will read it."""
+    if getattr(source, "is_cuda", False):
+        import torch
+
+        torch.cuda.current_stream(cast(torch.Tensor, source).device).synchronize()
+    return source
 
 
 def name_of(source: object) -> str | None:

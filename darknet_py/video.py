@@ -36,7 +36,8 @@ def read_frames(video: Video) -> Iterator[tuple[Frame, Array]]:
         if not container.streams.video:
             raise ImageError(f"{video.name} has no video track")
         stream = container.streams.video[0]
-        rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
+        stated = stream.average_rate or stream.guessed_rate or 25
+        rate = Fraction(stated.numerator, stated.denominator)
         count, damaged = 0, 0
         for packet in container.demux(stream):
             try:

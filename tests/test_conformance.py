@@ -42,20 +42,20 @@ def check_module(case, model):
             assert case.check_boxes(rows.numpy()) == []
 
 
-def run_engine(case, model, name):
+def run_engine(case, model, settings):
     inputs, state = case.inputs(), None
-    engine = start_engine(model, inputs[0].shape[:1:-1], Settings(name))
+    engine = start_engine(model, inputs[0].shape[:1:-1], settings)
     for x in inputs:
         outputs, state = engine.forward(x, state)
     return outputs
 
 
-def check_engine(case, model, name):
-    network = model.network
+def check_engine(case, model, name, device="auto"):
+    network, settings = model.network, Settings(name, device)
     every_layer = EveryLayer(*(getattr(network, field) for field in Network.__dataclass_fields__))
-    assert case.check_layers(run_engine(case, replace(model, network=every_layer), name)) == []
+    assert case.check_layers(run_engine(case, replace(model, network=every_layer), settings)) == []
     if len(case.record["boxes"]):  # This time with all that the engine fuses.
-        image, raw = constant(case.inputs()[0]), map(constant, run_engine(case, model, name))
+        image, raw = constant(case.inputs()[0]), map(constant, run_engine(case, model, settings))
         rows = [head.decode(head.slots(x), head.place(x, image)) for head, x in zip(network.heads, raw, strict=True)]
         assert case.check_boxes(np.concatenate([part.array[0] for part in rows])) == []
 

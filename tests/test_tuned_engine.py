@@ -12,7 +12,6 @@ import pytest
 import torch
 
 import darknet_py as dn
-from darknet_py.engines import engine_for_job
 from darknet_py.engines.base import Frozen
 from darknet_py.engines.cpu import TunedEngine, compiler, convolution, kernels, program
 from darknet_py.engines.cpu.winograd import Tile
@@ -77,8 +76,6 @@ def test_kernels_compile_for_arm(triple):
 def test_auto_picks_by_model_and_job():
     assert [dn.Detector("shapes", size=side).engine.name for side in (192, 32)] == ["tuned", "onnx"]
     assert dn.Classifier(*write_model("[lstm] output=4 [softmax]")).engine.name == "onnx"
-    assert [engine_for_job("auto", n) for n in (1, 1000, None)] == ["quick", "auto", "auto"]
-    assert engine_for_job("torch", 1) == "torch"
 
 
 def test_compiling_is_announced_once_and_a_damaged_cache_is_mended():

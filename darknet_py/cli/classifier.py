@@ -5,16 +5,15 @@ from argparse import Namespace
 
 from darknet_py.classifier import Classifier
 from darknet_py.cli import report
-from darknet_py.cli.darknet_operands import action_of, data_and_model, given_or_typed
+from darknet_py.cli.darknet_operands import action_of, data_and_model, given_or_typed, runtime
 from darknet_py.compat.formats import predicted_line
-from darknet_py.engines import engine_for_job
 from darknet_py.errors import ImageError
 
 
 def run(args: Namespace) -> int:
     action_of(args)
     data, model, source = data_and_model(args)
-    classifier, status = Classifier(model, engine=engine_for_job("auto", 1 if source else None)), 0
+    classifier, status = Classifier(model, **runtime(args, model, 1 if source else None)), 0
     for path in given_or_typed(source):
         start = time.perf_counter()
         try:

@@ -2,12 +2,14 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any
 
 from darknet_py.cfg import suggestion
 from darknet_py.cli.arguments import DARKNET_COMMANDS
 from darknet_py.cli.operands import lines_of_input, trained_model
 from darknet_py.data_file import DataFile
+from darknet_py.engines import Settings, numbered_device, settings_for_job
 from darknet_py.errors import DarknetError
 from darknet_py.model import Model
 from darknet_py.names import class_names
@@ -41,3 +43,9 @@ def given_or_typed(source: str | None) -> Iterator[str]:
     for line in lines_of_input():
         yield line
         print("Enter Image Path: ", end="", flush=True)
+
+
+def runtime(args: Namespace, model: Model, pictures: int | None) -> dict[str, Any]:
+    """The keywords of `Detector` and `Classifier` that `-i` and the length of the job decide."""
+    given = Settings(device=numbered_device(args.i))
+    return asdict(settings_for_job(model.network, model.network.size, given, pictures))

@@ -12,7 +12,9 @@ from darknet_py.results import Detections
 
 def run(args: Namespace) -> int:
     job = Job(args)
-    detector = Detector(job.model, letterbox=args.letterbox, **runtime(args, None if args.tile else job.pictures))
+    detector = Detector(
+        job.model, letterbox=args.letterbox, **runtime(args, job.model, None if args.tile else job.pictures)
+    )
     results = detector.stream(
         job.sources,
         args.threshold,

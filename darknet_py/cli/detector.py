@@ -9,18 +9,18 @@ from itertools import count
 from pathlib import Path
 
 from darknet_py.cli import report
-from darknet_py.cli.darknet_operands import action_of, data_and_model, given_or_typed
+from darknet_py.cli.darknet_operands import action_of, data_and_model, given_or_typed, runtime
 from darknet_py.cli.progress import progress_bar, uninterrupted
 from darknet_py.compat import formats, valid
 from darknet_py.data_file import DataFile
 from darknet_py.datasets import read_dataset
 from darknet_py.detector import Detector
 from darknet_py.drawing import draw
-from darknet_py.engines import engine_for_job
 from darknet_py.errors import DarknetError, ImageError
 from darknet_py.evaluate import evaluate
 from darknet_py.files import refuse_overwriting, replacing
 from darknet_py.labels import darknet_label_path
+from darknet_py.names import class_names
 from darknet_py.outputs import LabelExistsError, json_array, save_picture, saving_video, write_labels
 from darknet_py.predictor import refuse
 from darknet_py.results import Detections
@@ -35,7 +35,7 @@ def run(args: Namespace) -> int:
 
 def _test(args: Namespace) -> int:
     _, model, source = data_and_model(args)
-    detector = Detector(model, letterbox=args.letter_box or None, engine=engine_for_job("auto", 1 if source else None))
+    detector = Detector(model, letterbox=args.letter_box or None, **runtime(args, model, 1 if source else None))
     status, picture = 0, Path("predictions.jpg")
     with ExitStack() as files:
         record = _recorder(files, args.out, args.operands)
@@ -62,8 +62,8 @@ def _test(args: Namespace) -> int:
 
 def _map(args: Namespace) -> int:
     data, model, _ = data_and_model(args)
-    detector = Detector(model)
-    dataset = read_dataset(data, detector.names)
+    dataset = read_dataset(data, class_names(model, None))
+    detector = Detector(model, **runtime(args, model, len(dataset.samples)))
     progress = partial(progress_bar, total=len(dataset.samples))
     evaluation = evaluate(
         detector, dataset, iou=args.iou_thresh, threshold=args.thresh, nms=1, points=args.points, progress=progress
@@ -75,7 +75,8 @@ def _map(args: Namespace) -> int:
 def _valid(args: Namespace) -> int:
     data, model, _ = data_and_model(args)
     pictures = listed_in(data.file("valid"))
-    results = Detector(model).stream(pictures, valid.THRESHOLD, valid.NMS, on_error=refuse)
+    detector = Detector(model, **runtime(args, model, len(pictures)))
+    results = detector.stream(pictures, valid.THRESHOLD, valid.NMS, on_error=refuse)
     valid.write_results(progress_bar(results, len(pictures)), data, args.out)
     return 0
 
@@ -83,7 +84,7 @@ def _valid(args: Namespace) -> int:
 def _demo(args: Namespace) -> int:
     _, model, source = data_and_model(args)
     refuse_overwriting(filter(None, [args.out_filename]), args.operands)
-    detector = Detector(model, letterbox=args.letter_box or None)
+    detector = Detector(model, letterbox=args.letter_box or None, **runtime(args, model, None))
     results = detector.stream(args.c if source is None else source, args.thresh, keep_pictures=True)
     files, video, start = ExitStack(), None, time.perf_counter()
     last = start

@@ -23,7 +23,7 @@ def run(args: Namespace) -> int:
     if args.output:
         from darknet_py.evaluate.plots import save_plots
 
-    detector = Detector(model, letterbox=args.letterbox, **runtime(args, len(dataset.samples)))
+    detector = Detector(model, letterbox=args.letterbox, **runtime(args, model, len(dataset.samples)))
     settings = {key: getattr(args, key) for key in ("iou", "threshold", "nms", "points")}
     evaluation = evaluate(detector, dataset, **settings, progress=partial(progress_bar, total=len(dataset.samples)))
     facts, saved = evaluation.to_dict(), []

@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from darknet_py import zoo
 from darknet_py.bundle import is_bundle
 from darknet_py.cfg import read_cfg
 from darknet_py.cli import report
-from darknet_py.engines import engine_for_job
+from darknet_py.engines import Settings, settings_for_job
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath
 from darknet_py.model import Model, assemble, open_model
@@ -85,10 +86,11 @@ def at_most_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None]:
     return zoo.packaged_cfg(cfg) or cfg, operands[1] if operands[1:] else None
 
 
-def runtime(args: Namespace, pictures: int | None) -> dict[str, Any]:
+def runtime(args: Namespace, model: Model, pictures: int | None) -> dict[str, Any]:
     """The keywords that `Detector` and `Classifier` share."""
-    given = {key: getattr(args, key) for key in ("names", "size", "device", "precision", "threads")}
-    return {**given, "engine": engine_for_job(args.engine, pictures if args.device in ("auto", "cpu") else None)}
+    size = args.size or model.network.size
+    given = Settings(args.engine, args.device, args.precision, args.threads)
+    return {"names": args.names, "size": size, **asdict(settings_for_job(model.network, size, given, pictures))}
 
 
 def _takes(cfg: StrPath, official: zoo.Official) -> bool:

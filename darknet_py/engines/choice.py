@@ -1,14 +1,19 @@
-"""Which engine runs a model. Each is imported only when chosen, since imports are most of a short run."""
+"""Which engine runs a model, and where. Each is imported only when chosen, since imports are most of a short run."""
 
 from __future__ import annotations
 
+import ctypes
+import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from darknet_py.cfg import suggestion
 from darknet_py.engines.base import Engine, Frozen, Settings, allowed_cores
 from darknet_py.errors import DarknetError
 from darknet_py.model import Model
+from darknet_py.network import Network
 from darknet_py.resize import Size
+from darknet_py.summary import flops
 
 if TYPE_CHECKING:
     from darknet_py.nn import Darknet
@@ -17,21 +22,21 @@ ENGINES = ("auto", "tuned", "onnx", "quick", "device", "torch")
 _FEW_PICTURES = 8
 _MOST_THREADS = 1024
 
+# A job repays the GPU if the CPU would need longer than it takes to import torch and start the card.
+_GPU_START_SECONDS = 10
+_FLOPS_PER_THREAD = 100e9
+_PICTURES_IF_UNKNOWN = 2000
+_GPU_SPARE_BYTES = 1 << 30
+
 
 def start_engine(model: Model, size: Size, settings: Settings, module: Darknet | None = None) -> Engine:
     """`module` is the one that `model` is a snapshot of, if any. The engine may change it."""
-    for name, choices in (("engine", ENGINES), ("precision", ("fp32", "fp16"))):
-        if (value := getattr(settings, name)) not in choices:
-            raise DarknetError(f"{name}={value} is unknown. {suggestion(str(value), choices)}")
-    if settings.threads is not None and not 1 <= settings.threads <= _MOST_THREADS:
-        raise DarknetError(f"threads must be from 1 to {_MOST_THREADS}, not {settings.threads}")
-    model.network.shapes(size)
-
-    # The GPU engine has not been measured on a GPU, so only an explicit device selects it.
-    device = "cpu" if settings.device == "auto" else settings.device
-    engine = "device" if settings.engine == "auto" and device != "cpu" else settings.engine
-    if engine not in ("device", "torch") and device != "cpu":
-        raise DarknetError(f"engine {engine} runs only on the CPU, not on {device}")
+    settings = settings_for_job(model.network, size, settings, pictures=None)
+    engine, threads = settings.engine, settings.threads or allowed_cores()
+    if engine == "auto" and settings.device != "cpu":
+        engine = "device"
+    if engine not in ("device", "torch") and settings.device != "cpu":
+        raise DarknetError(f"engine {engine} runs only on the CPU, not on {settings.device}")
     if settings.precision == "fp16" and engine != "device":
         raise DarknetError("precision fp16 is for a GPU; give device cuda")
 
@@ -40,23 +45,65 @@ def start_engine(model: Model, size: Size, settings: Settings, module: Darknet |
         from darknet_py.engines.pytorch import TorchEngine, torch_device
         from darknet_py.nn import Darknet
 
+        device = torch_device(settings.device)
         if engine == "torch":
-            return TorchEngine(Darknet(model) if module is None else module, torch_device(device), settings.threads)
-        half, threads = settings.precision == "fp16", settings.threads or allowed_cores()
-        return DeviceEngine(model, size, torch_device(device), half, threads)
+            return TorchEngine(Darknet(model) if module is None else module, device, settings.threads)
+        return DeviceEngine(model, size, device, settings.precision == "fp16", threads)
 
-    graph, threads = Frozen.of(model, size), settings.threads or allowed_cores()
-    if settings.engine in ("tuned", "auto"):
+    graph = Frozen.of(model, size)
+    if engine in ("tuned", "auto"):
         from darknet_py.engines.cpu import TunedEngine, suits
 
-        if settings.engine == "tuned" or suits(graph):
+        if engine == "tuned" or suits(graph):
             return TunedEngine(graph, threads)
 
     from darknet_py.engines.onnx_runtime import OnnxEngine
 
-    return OnnxEngine(graph, threads, quick_start=settings.engine == "quick")
+    return OnnxEngine(graph, threads, quick_start=engine == "quick")
 
 
-def engine_for_job(requested: str, pictures: int | None) -> str:
-    """For a caller that knows how many pictures there are: a few do not repay packing the weights."""
-    return "quick" if requested == "auto" and pictures is not None and pictures <= _FEW_PICTURES else requested
+def settings_for_job(network: Network, size: Size, settings: Settings, pictures: int | None) -> Settings:
+    """Checked, with the device settled. A few pictures repay neither a GPU nor packing the weights."""
+    for name, choices in (("engine", ENGINES), ("precision", ("fp32", "fp16"))):
+        if (value := getattr(settings, name)) not in choices:
+            raise DarknetError(f"{name}={value} is unknown. {suggestion(str(value), choices)}")
+    if settings.threads is not None and not 1 <= settings.threads <= _MOST_THREADS:
+        raise DarknetError(f"threads must be from 1 to {_MOST_THREADS}, not {settings.threads}")
+    shapes = network.shapes(size)
+
+    if settings.device == "auto":
+        work = sum(flops(value, shapes) for value in shapes) * (_PICTURES_IF_UNKNOWN if pictures is None else pictures)
+        is_long = work / _FLOPS_PER_THREAD / (settings.threads or allowed_cores()) > _GPU_START_SECONDS
+        wants_gpu = settings.engine == "device" or (
+            settings.engine == "auto" and (is_long or settings.precision == "fp16")
+        )
+        settings = replace(settings, device=_gpu_with_room(network) if wants_gpu else "cpu")
+    is_short = pictures is not None and pictures <= _FEW_PICTURES
+    return (
+        replace(settings, engine="quick")
+        if is_short and (settings.engine, settings.device) == ("auto", "cpu")
+        else settings
+    )
+
+
+def numbered_device(index: int) -> str:
+    """For Darknet's `-i` and `set_gpu`. As in a Darknet built without CUDA, they mean nothing without a GPU."""
+    return "cpu" if index < 0 else f"cuda:{index}" if index and has_gpu_driver() else "auto"
+
+
+def has_gpu_driver() -> bool:
+    """Without importing torch, which takes seconds."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def _gpu_with_room(network: Network) -> str:
+    """Its name, or "cpu"."""
+    if not has_gpu_driver():
+        return "cpu"
+    from darknet_py.engines.pytorch import torch_device
+
+    return str(torch_device("auto", free_bytes=4 * network.floats_in_file + _GPU_SPARE_BYTES))

@@ -1,10 +1,14 @@
-"""The plain ModuleList as an engine."""
+"""The plain ModuleList as an engine, and what all engines on torch need: a working device and full precision."""
 
 import re
 import threading
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
 
 import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from darknet_py.engines.base import Engine, State
 from darknet_py.errors import DarknetError
@@ -12,17 +16,84 @@ from darknet_py.graph import Array
 from darknet_py.nn import Darknet
 
 
-def torch_device(name: str) -> torch.device:
-    """`name` is auto, cpu, cuda or cuda:N."""
+def torch_device(name: str, free_bytes: int = 0) -> torch.device:
+    """`name` is auto, cpu, cuda or cuda:N. `auto` is the GPU if a kernel runs on it, and it has `free_bytes`."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", name):
         raise DarknetError(f"device is auto, cpu, cuda or cuda:N, not {name}")
-    device = torch.device(name.replace("auto", "cuda" if torch.cuda.is_available() else "cpu"))
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        cause = (
-            f"torch sees {torch.cuda.device_count()} GPUs" if torch.version.cuda else "this torch is built without CUDA"
-        )
+    if name.startswith("cuda"):
+        return _working_gpu(name)
+    if name == "auto":
+        with suppress(DarknetError):
+            if torch.cuda.mem_get_info(gpu := _working_gpu("cuda"))[0] >= free_bytes:
+                return gpu
+    return torch.device("cpu")
+
+
+def _working_gpu(name: str) -> torch.device:
+    if (torch.device(name).index or 0) >= (count := torch.cuda.device_count()):
+        cause = f"torch sees {count} GPUs" if torch.version.cuda else "this torch is built without CUDA"
         raise DarknetError(f"device {name} is not there: {cause}. Use device cpu")
-    return device
+    try:  # torch also counts cards that it has no kernels for, and cards that are full.
+        probe = torch.ones(1, device=name)
+        probe.item()
+    except RuntimeError as error:
+        raise DarknetError(f"device {name} does not work: {str(error).splitlines()[0]}") from error
+    return probe.device
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """For this thread, undo the caller's autocast, and cuDNN's default of TF32, which keeps only ten bits."""
+    with torch.autocast(device.type, enabled=False), _WithoutTF32() if device.type == "cuda" else nullcontext():
+        yield
+
+
+class _WithoutTF32(TorchFunctionMode):
+    """`torch.backends.cudnn` has a switch for this, but it would change the host program's convolutions too."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        replacements: dict[object, Callable[..., Any]] = {
+            torch.conv2d: _conv2d,
+            torch.conv_transpose2d: _conv_transpose2d,
+        }
+        return replacements.get(func, func)(*args, **kwargs or {})
+
+
+def _conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    return _convolution(x, weight, bias, (stride, padding, dilation, 0), groups, transposed=False)
+
+
+def _conv_transpose2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Tensor:
+    return _convolution(x, weight, bias, (stride, padding, dilation, output_padding), groups, transposed=True)
+
+
+def _convolution(
+    x: Tensor, weight: Tensor, bias: Tensor | None, sizes: Sequence[Any], groups: int, transposed: bool
+) -> Tensor:
+    stride, padding, dilation, output_padding = ((size, size) if isinstance(size, int) else size for size in sizes)
+    geometry = stride, padding, dilation, transposed, output_padding, groups
+    return torch._convolution(
+        x, weight, bias, *geometry, benchmark=False, deterministic=False, cudnn_enabled=True, allow_tf32=False
+    )
 
 
 class TorchEngine(Engine):
@@ -39,8 +110,7 @@ class TorchEngine(Engine):
         self._lock = threading.Lock() if self._memories else nullcontext()
 
     def forward(self, x: Array, state: State | None = None) -> tuple[list[Array], State]:
-        without_tf32 = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)  # It keeps only ten bits.
-        with self._lock, torch.inference_mode(), without_tf32 if self._device.type == "cuda" else nullcontext():
+        with self._lock, torch.inference_mode(), full_precision(self._device):
             for index, memory in enumerate(self._memories):
                 memory.state = torch.from_numpy(state[index]) if state else None
             outputs = self._module(torch.tensor(x, device=self._device), raw=bool(self._module.heads))

@@ -11,6 +11,7 @@ from darknet_py.graph.value import Value, walk
 # Steps of (function, operands); the last gives the result. Operands are earlier steps, by position, except in
 # ("operand", (n,)), the group's n-th operand, and in ("constant", (x,)).
 Formula = tuple[tuple[str, tuple[Any, ...]], ...]
+COPY: Formula = (("operand", (0,)),)
 
 
 @dataclass

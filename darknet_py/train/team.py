@@ -18,10 +18,10 @@ class Team:
     def __init__(self, device: str) -> None:
         self.size, self.rank = int(os.environ.get("WORLD_SIZE", "1")), int(os.environ.get("RANK", "0"))
         self.on_this_machine = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        if self.size > 1 and device != "cpu" and torch.cuda.is_available():
+            torch.cuda.set_device(own := int(os.environ.get("LOCAL_RANK", "0")))
+            device = f"cuda:{own}" if device.startswith("cuda") else device
         self.device = torch_device(device)
-        if self.device.type == "cuda" and self.size > 1:
-            self.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
-            torch.cuda.set_device(self.device)
         self._owns_group = self.size > 1 and not distributed.is_initialized()
         if self._owns_group:
             distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo", timeout=_PATIENCE)

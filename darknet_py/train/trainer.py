@@ -263,6 +263,8 @@ class _Run:
 
     def _score(self, model: Darknet | Model) -> float:
         settings: dict[str, Any] = {"names": self.names, "device": str(self.team.device), "threads": self.threads}
+        if self.team.device.type == "cuda":  # The GPU engine would tune and record its kernels for each score.
+            settings["engine"] = "torch"
         if self.model.heads:
             return evaluate(Detector(model, **settings), self.validation).map
         samples = self.validation.samples

@@ -15,13 +15,12 @@ from darknet_py.engines.cpu.kernels import RESIZE_WORDS, Depthwise, Interleave, 
 from darknet_py.engines.cpu.maps import ZEROS, Arena, Map, Part, channels_of, common_runs, round_up
 from darknet_py.engines.cpu.program import Program, Task, aligned_zeros
 from darknet_py.graph import Array, Value, ops, walk
-from darknet_py.graph.fusion import Formula, Group, fuse
+from darknet_py.graph.fusion import COPY, Formula, Group, fuse
 from darknet_py.graph.passes import gain_and_shift, is_depthwise, split_groups
 
 JOB_WORDS = RESIZE_WORDS + 4
 # An input with more is not a picture, and NumPy copies it in.
 MOST_CHANNELS = 4
-_COPY: Formula = (("operand", (0,)),)
 _INPUT_BORDER = 3
 _MOST_UNROLLED_TAPS = 121
 _VECTORS_PER_TASK = 16_000
@@ -191,12 +190,12 @@ class _Planner:
                 return self._depthwise(ops.Conv(), x, gain[:, None, None], shift, sides, operands, group.formula)
             case ops.Conv() | ops.Linear():
                 if any(len(parts) > 1 for parts in operands):
-                    return self._elementwise([self._dense(core, [], _COPY), *operands], group.formula)
+                    return self._elementwise([self._dense(core, [], COPY), *operands], group.formula)
                 return self._dense(core, [parts[0] for parts in operands], group.formula)
             case ops.Pool():
                 return [self._max_pool(core.op, part, sides) for part in x]
             case ops.Reduce():
-                mean = (*_COPY, ("constant", (1 / x[0].offsets.size,)), ("mul", (0, 1)))
+                mean = (*COPY, ("constant", (1 / x[0].offsets.size,)), ("mul", (0, 1)))
                 return [self._window("add", part.offsets.reshape(1, 1, -1), part.channels, [], mean) for part in x]
             case ops.Concat():
                 return [part for value in core.inputs for part in self.maps[value]]
@@ -250,7 +249,7 @@ class _Planner:
         return result
 
     def _elementwise(self, maps: list[Map], formula: Formula) -> Map:
-        if formula == _COPY:
+        if formula == COPY:
             return maps[0]
         runs = [[channels_of(parts, start, stop)[0] for parts in maps] for start, stop in common_runs(maps)]
         return [self._window("add", x.offsets[..., None], x.channels, others, formula) for x, *others in runs]
@@ -264,14 +263,14 @@ class _Planner:
         if op.size <= 3:
             taps = part.offsets[rows[:, None, :, None], columns[None, :, None, :]].reshape(*sides, -1)
         else:  # Along the rows first, and then down: 2k reads a cell instead of k * k.
-            across = self._window("maximum", part.offsets[:, columns], part.channels, [], _COPY)
+            across = self._window("maximum", part.offsets[:, columns], part.channels, [], COPY)
             taps = across.offsets[rows].transpose(0, 2, 1)
-        return self._window("maximum", taps, part.channels, [], _COPY)
+        return self._window("maximum", taps, part.channels, [], COPY)
 
     def _regular(self, part: Part) -> Part:
         """The part, or a copy of it, with the even steps that a NumPy view needs."""
         if any(np.diff(part.offsets, 2, axis).any() for axis in (0, 1)):
-            return self._window("add", part.offsets[..., None], part.channels, [], _COPY)
+            return self._window("add", part.offsets[..., None], part.channels, [], COPY)
         return part
 
     def _window(
