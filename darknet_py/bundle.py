@@ -4,12 +4,12 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from darknet_py.cfg import parse_cfg
-from darknet_py.errors import DarknetError, WeightsError
+from darknet_py.errors import WeightsError
 from darknet_py.files import StrPath, reporting
 from darknet_py.graph import Array
 from darknet_py.network import Conventions, Network
@@ -64,12 +64,17 @@ def read_bundle(path: Path) -> tuple[Network, Mapping[str, Array], Header, Path,
         raise WeightsError(f"{path} is damaged: {error}") from error
 
 
-def same_arrays(first: Path, second: Path) -> bool:
-    """Whether both are bundles of one model's weights. Their bytes differ even then, as the metadata has no order."""
+def same_model(first: Path, second: Path) -> bool:
+    """Whether both bundles hold the same. Their bytes differ even then, as the metadata has no order."""
+    from safetensors import SafetensorError, safe_open
+
     try:
-        a, b = read_bundle(first)[1], read_bundle(second)[1]
-        return a.keys() == b.keys() and all(np.array_equal(a[key], b[key]) for key in a)
-    except DarknetError:
+        a, b = (cast(Any, safe_open(path, "numpy")) for path in (first, second))
+        keys = a.keys()
+        if (a.metadata(), keys) != (b.metadata(), b.keys()):
+            return False
+        return all(np.array_equal(a.get_tensor(key), b.get_tensor(key)) for key in keys)
+    except (SafetensorError, TypeError):
         return False
 
 

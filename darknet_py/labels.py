@@ -9,20 +9,25 @@ from darknet_py.errors import DarknetError
 from darknet_py.files import read_lines
 from darknet_py.graph import Array
 from darknet_py.results import Detections
+from darknet_py.writing import is_ours
 
 _IMAGE_FOLDERS = ("images", "JPEGImages")
 # Boxes may overhang the picture, but values past this are pixels.
 _LARGEST_FRACTION = 1.5
 
 
-def find_label_file(image: Path) -> Path | None:
-    """Beside the picture, or in the `labels` folder that mirrors its `images` folder or stands beside its own."""
+def label_places(image: Path) -> list[Path]:
+    """Beside the picture, and in the `labels` folder that mirrors its `images` folder or stands beside its own."""
     beside = image.absolute().with_suffix(".txt")
-    if beside.is_file():
-        return beside
     parts = beside.parts
     folders = [*[index for index, part in enumerate(parts[:-1]) if part in _IMAGE_FOLDERS][-1:], len(parts) - 2]
-    return next(filter(Path.is_file, (Path(*parts[:index], "labels", *parts[index + 1 :]) for index in folders)), None)
+    return [beside, *(Path(*parts[:index], "labels", *parts[index + 1 :]) for index in dict.fromkeys(folders))]
+
+
+def find_label_file(image: Path) -> Path | None:
+    """The first that exists, but our saved predictions last."""
+    files = list(filter(Path.is_file, label_places(image)))
+    return min(files, key=is_ours) if len(files) > 1 else next(iter(files), None)
 
 
 def darknet_label_path(image: Path) -> Path:

@@ -1,13 +1,12 @@
-"""The files that `detect` saves. None takes the place of an input, or of a picture that we did not draw."""
+"""The files that `detect` saves. A picture whose name is taken gets another."""
 
 import json
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import chain, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
@@ -18,15 +17,24 @@ from PIL import Image, PngImagePlugin
 from darknet_py import coco
 from darknet_py.drawing import draw
 from darknet_py.errors import DarknetError
-from darknet_py.files import StrPath, refuse_overwriting, replacing, reporting
-from darknet_py.labels import label_text
+from darknet_py.files import StrPath, reporting
+from darknet_py.labels import label_places, label_text
 from darknet_py.results import Detections
+from darknet_py.writing import (
+    COCO_RESULTS,
+    CROPPED,
+    DRAWN,
+    LABELS,
+    check_named,
+    is_ours,
+    remove_ours,
+    replacing,
+    write_text,
+)
 
 if TYPE_CHECKING:
     from darknet_py.video import VideoWriter
 
-# Written into each picture and video that we save, so that a later run knows what it may replace.
-_MARK = "drawn by darknet-py"
 _LONGEST_JPEG_SIDE = 65_500
 
 
@@ -66,9 +74,9 @@ class Outputs(ExitStack):
         self._video: VideoWriter | None = None
         self._video_files = ExitStack()
         self.callback(self._video_files.close)
+        self._earlier = _earlier_series(wanted)
         if wanted.coco:
-            refuse_overwriting([wanted.coco], self._inputs)
-            _refuse_annotations(wanted.coco)
+            check_named(wanted.coco, COCO_RESULTS, self._inputs)
             self._add_to_coco = self.enter_context(json_array(wanted.coco))
 
     def write(self, found: Detections) -> Path | None:
@@ -78,6 +86,7 @@ class Outputs(ExitStack):
             self._video_files.close()
             self._names = self._claim(found)
             saved = self._names.annotated
+            remove_ours(path for path in self._earlier.pop((saved.stem, bool(found.frame)), ()) if self._is_free(path))
         names, number = self._names, "" if found.frame is None else f"_{found.frame.number:06}"
         if wanted.crops:
             self._write_crops(found, names.annotated.stem + number)
@@ -90,7 +99,8 @@ class Outputs(ExitStack):
                 self._add_to_coco(json.dumps(record))
         if wanted.labels:
             path = wanted.folder / f"{names.label_stem}{number}.txt"
-            write_labels(label_text(found), path, wanted.overwrite, "--overwrite")
+            picture = None if found.frame or not found.source else Path(found.source)
+            save_labels(label_text(found), path, picture, wanted.overwrite, "--overwrite")
         return saved if wanted.pictures else None
 
     def _claim(self, found: Detections) -> _Names:
@@ -101,15 +111,20 @@ class Outputs(ExitStack):
         suffix = ".mp4" if found.frame else source.suffix if source.suffix.lower() in (".png", ".jpeg") else usual
         base = file_name(source.stem or "stream")
         is_beside = found.frame is None and _identity(source.parent) == _identity(self._wanted.folder)
+        is_live = found.frame is not None and not os.path.isfile(found.source or "")
         while True:
             stem = _next_name(base, self._namesakes)
             path = self._wanted.folder / f"{stem}{suffix}"
+            if is_live and (
+                path.exists() or (stem, True) in self._earlier
+            ):  # What a camera showed does not come again.
+                continue
             if stem.lower() not in self._stems and (not self._wanted.pictures or self._is_free(path)):
                 self._stems.add(stem.lower())
                 return _Names(path, source.stem if is_beside else stem, _next_name(base, self._ids))
 
     def _is_free(self, path: Path) -> bool:
-        return not path.exists() or (_identity(path) not in self._taken and _is_ours(path))
+        return not path.exists() or (_identity(path) not in self._taken and is_ours(path))
 
     def _write_frame(self, found: Detections, start: Path | None) -> None:
         if start and found.frame:
@@ -124,25 +139,34 @@ class Outputs(ExitStack):
             right, bottom = np.ceil(row.xyxy[2:]).astype(int)
             path = self._wanted.folder / "crops" / file_name(row.name) / f"{stem}_{number}.jpg"
             if not self._is_free(path):
-                raise DarknetError(f"{path} is an input, or was not drawn by darknet-py; choose another --output")
+                raise DarknetError(f"{path} is an input, or was not saved by darknet-py; choose another --output")
             if right > left and bottom > top:
-                save_picture(image.crop((left, top, right, bottom)), path)
+                save_picture(image.crop((left, top, right, bottom)), path, CROPPED)
 
 
 @contextmanager
 def json_array(path: Path, separator: str = ",\n") -> Iterator[Callable[[str], None]]:
-    """Yields a function that adds an item's JSON text. Whatever ends the block, the file has the items so far."""
-    with closing(ExitStack()) as files:
+    """Yields a function that adds an item's JSON text. Whatever ends the block, the file has the items so far.
+
+    If the block fails before the first item, an earlier file stays.
+    """
+    with ExitStack() as files:
         file = files.enter_context(files.enter_context(replacing(path)).open("w", encoding="utf-8"))
         file.write("[\n")
         files.callback(file.write, "\n]")
-        separators = chain([""], repeat(separator))
+        is_empty = True
 
         def add(text: str) -> None:
+            nonlocal is_empty
             with reporting(path):
-                file.write(next(separators) + text)
+                file.write(text if is_empty else separator + text)
+            is_empty = False
 
-        yield add
+        try:
+            yield add
+        finally:
+            if not is_empty:
+                files.close()
 
 
 @contextmanager
@@ -151,22 +175,30 @@ def saving_video(path: Path, first: Detections) -> Iterator["VideoWriter"]:
     from darknet_py.video import VideoWriter
 
     assert first.frame
-    with replacing(path) as scratch, closing(VideoWriter(path, scratch, first.size, first.frame.rate, _MARK)) as writer:
+    with replacing(path) as scratch, closing(VideoWriter(path, scratch, first.size, first.frame.rate, DRAWN)) as writer:
         yield writer
 
 
-def save_picture(image: Image.Image, path: Path) -> None:
+def save_picture(image: Image.Image, path: Path, comment: str = DRAWN) -> None:
     text = PngImagePlugin.PngInfo()
-    text.add_text("comment", _MARK)
+    text.add_text("comment", comment)
     with replacing(path) as scratch:
-        image.save(scratch, quality=90, compress_level=1, comment=_MARK, pnginfo=text)
+        image.save(scratch, quality=90, compress_level=1, comment=comment, pnginfo=text)
 
 
-def write_labels(text: str, path: Path, overwrite: bool, flag: str) -> None:
-    if not overwrite and path.exists() and path.read_bytes() != text.encode():
-        raise LabelExistsError(f"{path} exists and is kept; {flag} replaces label files")
-    with replacing(path) as scratch:
-        scratch.write_bytes(text.encode())
+def save_labels(text: str, path: Path, picture: Path | None, overwrite: bool, flag: str) -> None:
+    """Where they count as the picture's labels, even our own are kept, since someone may have checked them."""
+    places = label_places(picture) if picture else []
+    is_in_data_set = path.resolve() in map(Path.resolve, places)
+    if is_in_data_set and (true := next((p for p in places if p.is_file() and p.resolve() != path.resolve()), None)):
+        raise LabelExistsError(f"{path} is not saved, since it would compete with the picture's labels in {true}")
+    if path.is_file():
+        if path.read_bytes() == text.encode():
+            return
+        if not overwrite and (is_in_data_set or not is_ours(path)):
+            raise LabelExistsError(f"{path} exists and is kept; {flag} replaces label files")
+    check_named(path, LABELS)
+    write_text(path, text)
 
 
 def file_name(text: str) -> str:
@@ -181,12 +213,17 @@ def _next_name(base: str, uses: Counter[str]) -> str:
     return base if uses[base.lower()] == 1 else f"{base}-{uses[base.lower()]}"
 
 
-def _refuse_annotations(path: Path) -> None:
-    """COCO's results are an array, and its annotations an object."""
-    if os.path.isfile(path):
-        with reporting(path), path.open("rb") as file:
-            if file.read(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
-                raise DarknetError(f"{path} holds annotations or other data, not results; choose another --coco")
+def _earlier_series(wanted: Wanted) -> dict[tuple[str, bool], list[Path]]:
+    """The crops and frames' labels that are there, if this run saves such, by their stem and whether it is a video's."""
+    series = defaultdict[tuple[str, bool], list[Path]](list)
+    for path in wanted.folder.glob("crops/*/*.jpg") if wanted.crops else ():
+        for pattern, is_video in ((r"(.*)_\d+", False), (r"(.*)_\d{6,}_\d+", True)):
+            if match := re.fullmatch(pattern, path.stem):
+                series[match[1], is_video].append(path)
+    for path in wanted.folder.glob("*.txt") if wanted.labels else ():
+        if match := re.fullmatch(r"(.*)_\d{6,}", path.stem):
+            series[match[1], True].append(path)
+    return series
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
@@ -194,14 +231,3 @@ def _identity(path: Path) -> tuple[int, int] | None:
         status = path.stat()
         return status.st_dev, status.st_ino
     return None
-
-
-def _is_ours(path: Path) -> bool:
-    with suppress(OSError, DarknetError):
-        if path.suffix == ".mp4":
-            from darknet_py.video import comment_of
-
-            return comment_of(path) == _MARK
-        with Image.open(path) as image:
-            return image.info.get("comment") in (_MARK, _MARK.encode())
-    return False

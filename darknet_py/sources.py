@@ -16,6 +16,7 @@ from darknet_py import limits
 from darknet_py.errors import ImageError
 from darknet_py.files import locate, read_lines, reporting
 from darknet_py.images import Source, is_tensor
+from darknet_py.writing import CROPPED, DRAWN, comment_in
 
 _VIDEO_SUFFIXES = frozenset(
     ".3gp .asf .avi .flv .h264 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv".split()
@@ -65,7 +66,7 @@ def has_members(source: Sources) -> bool:
 
 
 def pictures_in(folder: Path) -> list[Path]:
-    """With those in its subfolders, linked ones too, but not in hidden ones such as Jupyter's checkpoints."""
+    """With those in its subfolders, linked ones too, but not in hidden ones, and none that we drew."""
     pictures, visited = list[Path](), set[str]()
     for parent, folders, files in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in visited:
@@ -74,7 +75,7 @@ def pictures_in(folder: Path) -> list[Path]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         pictures += [Path(parent, name) for name in files if not name.startswith(".") and _is_picture(name)]
-    return sorted(pictures)
+    return sorted(path for path in pictures if not _is_our_output(path, str(folder)))
 
 
 def listed_in(list_file: Path) -> list[str]:
@@ -92,7 +93,7 @@ def _expand_name(name: str) -> Iterator[str | Video]:
     if os.path.isdir(name):
         with reporting(name, ImageError):
             members = [os.path.join(name, entry) for entry in sorted(os.listdir(name)) if not entry.startswith(".")]
-        yield from _media(members, f"{name} has no pictures or videos; for its subfolders, give '{name}/**'")
+        yield from _media(members, name, f"{name} has no pictures or videos; for its subfolders, give '{name}/**'")
     elif os.path.isfile(name):
         yield from map(_by_suffix, listed_in(Path(name)) if name.lower().endswith(_LIST_SUFFIXES) else [name])
     elif re.fullmatch(r"(/dev/video)?\d+|video=.+", name):
@@ -100,7 +101,7 @@ def _expand_name(name: str) -> Iterator[str | Video]:
     elif re.match(r"\w{2,}://", name):
         yield Video(name)
     elif _is_glob(name):
-        yield from _media(sorted(glob.glob(name, recursive=True)), f"no pictures or videos match {name}")
+        yield from _media(sorted(glob.glob(name, recursive=True)), name, f"no pictures or videos match {name}")
     else:
         yield name
 
@@ -109,11 +110,19 @@ def _is_glob(name: str) -> bool:
     return "://" not in name and any(mark in name for mark in "*?[")
 
 
-def _media(paths: list[str], complaint: str) -> list[str | Video]:
-    found = [item for item in map(_by_suffix, paths) if isinstance(item, Video) or _is_picture(item)]
-    if not found:
-        raise ImageError(complaint)
-    return found
+def _media(paths: list[str], source: str, complaint: str) -> list[str | Video]:
+    media = [path for path in paths if isinstance(_by_suffix(path), Video) or _is_picture(path)]
+    if found := [_by_suffix(path) for path in media if not _is_our_output(Path(path), source)]:
+        return found
+    raise ImageError(
+        f"{source} has only files that darknet-py saved; to use them, name each one" if media else complaint
+    )
+
+
+def _is_our_output(path: Path, source: str) -> bool:
+    """Crops have nothing drawn on them, so they are data once the user has named their folder or moved them."""
+    comment = comment_in(path)
+    return comment == DRAWN or (comment == CROPPED and path.parts.count("crops") > Path(source).parts.count("crops"))
 
 
 def _by_suffix(path: str) -> str | Video:

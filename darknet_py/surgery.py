@@ -7,13 +7,17 @@ import numpy as np
 
 from darknet_py.cfg import Cfg, lines_of, parse_cfg
 from darknet_py.errors import DarknetError
-from darknet_py.files import StrPath, refuse_overwriting
+from darknet_py.files import StrPath
 from darknet_py.graph import Array, ops
 from darknet_py.model import Model
 from darknet_py.names import Names, as_list, known_names
 from darknet_py.network import Layer, Network
 from darknet_py.sections import lower
 from darknet_py.weights import fresh_array, write_weights
+from darknet_py.writing import (
+    WEIGHTS,
+    check_named,
+)
 
 # An output that is not trained yet should find nothing. Its logistic function starts near 0.01.
 UNTRAINED_BIAS = -4.6
@@ -24,7 +28,7 @@ def write_partial(model: Model, path: StrPath, layers: int) -> None:
     network = model.network
     if not 0 < layers <= len(network.layers):
         raise DarknetError(f"{network.cfg.path} has {len(network.layers)} layers, so N cannot be {layers}")
-    refuse_overwriting([path], [network.cfg.path, model.weights_path])
+    check_named(path, WEIGHTS, [network.cfg.path, model.weights_path])
     stored = [array for layer in network.layers[:layers] for array in layer.stored]
     write_weights(path, replace(model.header, seen=0), stored, model.arrays)
 

@@ -103,11 +103,6 @@ class VideoWriter:
             raise
 
 
-def comment_of(path: Path) -> str | None:
-    with _reporting(path), av.open(str(path.absolute())) as container:
-        return container.metadata.get("comment")
-
-
 @contextmanager
 def _reporting(name: object, error: type[DarknetError] = DarknetError) -> Iterator[None]:
     try:

@@ -13,9 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.errors import WeightsError
-from darknet_py.files import StrPath, replacing, reporting
+from darknet_py.files import StrPath, reporting
 from darknet_py.graph import Array, ops
 from darknet_py.network import Dialect, Network
+from darknet_py.writing import (
+    replacing,
+)
 
 _REVISIONS: dict[Dialect, int] = {"pjreddie": 0, "alexeyab": 5}
 _OTHER_FILES = {
@@ -160,7 +163,7 @@ def checked(values: Array, stored: ops.Stored, path: Path) -> Array:
 
 
 def write_weights(path: StrPath, header: Header, stored: Sequence[ops.Stored], arrays: Mapping[str, Array]) -> None:
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with replacing(path, sync=True) as scratch, scratch.open("wb") as file:
         file.write(bytes(header))
         for array in stored:
             if array.rows:

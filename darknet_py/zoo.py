@@ -4,6 +4,7 @@ import hashlib
 import os
 import sys
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,7 @@ from darknet_py.errors import DarknetError, WeightsError
 from darknet_py.files import StrPath, cache_folder, reporting
 from darknet_py.heads import Yolo
 from darknet_py.network import Network
+from darknet_py.writing import replacing
 
 _PACKAGE = Path(__file__).parent
 # A wheel has the checkout's cfg/, weights/ and examples/ inside the package.
@@ -125,7 +127,6 @@ def download(name: str, folder: StrPath | None = None) -> Path:
                 return target
             if folder is not None:
                 raise WeightsError(f"{target} exists and is not the official file; move it away first")
-        target.parent.mkdir(parents=True, exist_ok=True)
     _fetch(official, target)
     return target
 
@@ -133,7 +134,6 @@ def download(name: str, folder: StrPath | None = None) -> Path:
 def _fetch(official: Official, target: Path) -> None:
     import pooch
 
-    pooch.get_logger().setLevel("WARNING")
     downloader = pooch.HTTPDownloader(
         progressbar=True,
         chunk_size=1 << 20,
@@ -144,13 +144,25 @@ def _fetch(official: Official, target: Path) -> None:
     for url in official.urls:
         print(f"Downloading {url} to {target}", file=sys.stderr)
         try:
-            # Pooch moves the file into place only once its checksum is right.
-            pooch.retrieve(url, f"sha256:{official.sha256}", target.name, target.parent, downloader=downloader)
-        except ValueError:
-            failures.append(f"{url}: wrong checksum")
-        except OSError as error:
-            reason = error.strerror or getattr(getattr(error, "response", None), "reason", type(error).__name__)
+            with replacing(target, sync=True) as scratch:
+                _download(downloader, url, scratch, official.sha256)
+        except _Unavailable as reason:
             failures.append(f"{url}: {reason}")
         else:
             return
     raise WeightsError("\n  ".join([f"cannot download {official.name}; save one of these as {target}:", *failures]))
+
+
+class _Unavailable(Exception):
+    """A mirror did not give the file."""
+
+
+def _download(downloader: Callable[[str, str, None], None], url: str, path: Path, sha256: str) -> None:
+    try:
+        downloader(url, str(path), None)
+    except OSError as error:
+        reason = error.strerror or getattr(getattr(error, "response", None), "reason", type(error).__name__)
+        raise _Unavailable(reason) from error
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+            raise _Unavailable("wrong checksum")

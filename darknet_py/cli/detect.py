@@ -1,5 +1,6 @@
 import json
 from argparse import Namespace
+from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 
@@ -12,21 +13,8 @@ from darknet_py.results import Detections
 
 def run(args: Namespace) -> int:
     job = Job(args)
-    detector = Detector(
-        job.model, letterbox=args.letterbox, **runtime(args, job.model, None if args.tile else job.pictures)
-    )
-    results = detector.stream(
-        job.sources,
-        args.threshold,
-        args.nms,
-        classes=args.classes and ([args.classes] if args.classes in detector.names else args.classes.split(",")),
-        tile=args.tile,
-        overlap=args.overlap,
-        keep_pictures=args.crops or not args.no_save,
-        on_error=job.report,
-    )
     wanted = Wanted(Path(args.output), not args.no_save, args.labels, args.crops, args.coco, args.overwrite)
-    with Outputs(wanted, job.files) as outputs, closing(results):
+    with Outputs(wanted, job.files) as outputs, closing(_results(job, args)) as results:
         for found in progress_bar(results, job.count):
             with uninterrupted():
                 say(json.dumps(found.to_dict()) if args.json else _listing(found))
@@ -36,6 +24,22 @@ def run(args: Namespace) -> int:
                 except LabelExistsError as error:
                     job.report(error)
     return job.status
+
+
+def _results(job: Job, args: Namespace) -> Generator[Detections, None, None]:
+    detector = Detector(
+        job.model, letterbox=args.letterbox, **runtime(args, job.model, None if args.tile else job.pictures)
+    )
+    return detector.stream(
+        job.sources,
+        args.threshold,
+        args.nms,
+        classes=args.classes and ([args.classes] if args.classes in detector.names else args.classes.split(",")),
+        tile=args.tile,
+        overlap=args.overlap,
+        keep_pictures=args.crops or not args.no_save,
+        on_error=job.report,
+    )
 
 
 def _listing(found: Detections) -> str:

@@ -1,5 +1,8 @@
 """Darknet's `detector` commands."""
 
+import glob
+import os
+import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -18,14 +21,21 @@ from darknet_py.detector import Detector
 from darknet_py.drawing import draw
 from darknet_py.errors import DarknetError, ImageError
 from darknet_py.evaluate import evaluate
-from darknet_py.files import refuse_overwriting, replacing
 from darknet_py.labels import darknet_label_path
 from darknet_py.names import class_names
-from darknet_py.outputs import LabelExistsError, json_array, save_picture, saving_video, write_labels
+from darknet_py.outputs import LabelExistsError, json_array, save_labels, save_picture, saving_video
 from darknet_py.predictor import refuse
 from darknet_py.results import Detections
 from darknet_py.sources import listed_in
 from darknet_py.train.anchors import find_anchors
+from darknet_py.writing import (
+    DARKNET_JSON,
+    VIDEO,
+    check_derived,
+    check_named,
+    remove_ours,
+    write_text,
+)
 
 
 def run(args: Namespace) -> int:
@@ -35,10 +45,11 @@ def run(args: Namespace) -> int:
 
 def _test(args: Namespace) -> int:
     _, model, source = data_and_model(args)
-    detector = Detector(model, letterbox=args.letter_box or None, **runtime(args, model, 1 if source else None))
     status, picture = 0, Path("predictions.jpg")
+    check_derived([picture], [source])
     with ExitStack() as files:
         record = _recorder(files, args.out, args.operands)
+        detector = Detector(model, letterbox=args.letter_box or None, **runtime(args, model, 1 if source else None))
         for path in given_or_typed(source):
             start = time.perf_counter()
             try:
@@ -49,12 +60,11 @@ def _test(args: Namespace) -> int:
                 )
                 print(formats.test_lines(found, args.ext_output), end="")
                 record(found)
-                if args.save_labels:
-                    write_labels(
-                        formats.label_lines(found), darknet_label_path(Path(path)), args.overwrite, "-overwrite"
-                    )
-                refuse_overwriting([picture], [path])
+                check_derived([picture], [path])
                 save_picture(found.draw(), picture)
+                if args.save_labels:
+                    labels = darknet_label_path(Path(path))
+                    save_labels(formats.label_lines(found), labels, Path(path), args.overwrite, "-overwrite")
             except (ImageError, LabelExistsError) as error:
                 status = report(error)
     return status
@@ -75,15 +85,20 @@ def _map(args: Namespace) -> int:
 def _valid(args: Namespace) -> int:
     data, model, _ = data_and_model(args)
     pictures = listed_in(data.file("valid"))
+    files = valid.ResultFiles(data, args.out, pictures, class_names(model, None))
     detector = Detector(model, **runtime(args, model, len(pictures)))
-    results = detector.stream(pictures, valid.THRESHOLD, valid.NMS, on_error=refuse)
-    valid.write_results(progress_bar(results, len(pictures)), data, args.out)
+    files.write(progress_bar(detector.stream(pictures, valid.THRESHOLD, valid.NMS, on_error=refuse), len(pictures)))
     return 0
 
 
 def _demo(args: Namespace) -> int:
     _, model, source = data_and_model(args)
-    refuse_overwriting(filter(None, [args.out_filename]), args.operands)
+    is_live = source is None or not os.path.exists(source)
+    recording = args.out_filename and _recording_path(Path(args.out_filename), args.operands, is_live)
+    earlier_frames = _numbered_pictures(args.prefix) if args.prefix else {}
+    first_frame = max(earlier_frames, default=0) if is_live else 0
+    if not is_live:
+        check_derived(earlier_frames.values(), args.operands)
     detector = Detector(model, letterbox=args.letter_box or None, **runtime(args, model, None))
     results = detector.stream(args.c if source is None else source, args.thresh, keep_pictures=True)
     files, video, start = ExitStack(), None, time.perf_counter()
@@ -101,15 +116,30 @@ def _demo(args: Namespace) -> int:
                 record(found)
                 if args.out_filename or args.prefix:
                     image = draw(found.picture(), found[:0] if args.dontdraw_bbox else found, enlarge=False)
-                if args.out_filename and found.frame:
-                    video = video or files.enter_context(saving_video(Path(args.out_filename), found))
+                if recording and found.frame:
+                    video = video or files.enter_context(saving_video(recording, found))
                     video.write(image)
                 if args.prefix:
-                    save_picture(image, Path(f"{args.prefix}_{number:08}.jpg"))
+                    remove_ours(earlier_frames.values() if number == 1 and not is_live else ())
+                    save_picture(image, Path(f"{args.prefix}_{first_frame + number:08}.jpg"))
             last = now
             if 0 < args.time_limit_sec < now - start:
                 break
     return 0
+
+
+def _recording_path(path: Path, inputs: list[str], is_live: bool) -> Path:
+    """What a camera showed cannot be had again, so its recording gets a number in place of replacing one."""
+    check_named(path, VIDEO, inputs)
+    if not (is_live and path.is_file() and path.stat().st_size):
+        return path
+    free = next(other for number in count(2) if not (other := path.with_stem(f"{path.stem}-{number}")).exists())
+    print(f"{path} is kept; recording to {free}", file=sys.stderr)
+    return free
+
+
+def _numbered_pictures(prefix: str) -> dict[int, Path]:
+    return {int(name[-12:-4]): Path(name) for name in glob.glob(f"{glob.escape(prefix)}_{'[0-9]' * 8}.jpg")}
 
 
 def _train(args: Namespace) -> int:
@@ -158,13 +188,13 @@ def _train(args: Namespace) -> int:
 def _anchors(args: Namespace) -> int:
     if len(args.operands) != 2 or min(args.width, args.height) < 1:
         raise DarknetError("expected detector calc_anchors DATA -num_of_clusters K -width W -height H")
+    check_derived(paths := ("counters_per_class.txt", "anchors.txt"))
     dataset = read_dataset(DataFile(args.operands[1]), None, "train")
     anchors = find_anchors(dataset, args.num_of_clusters or 5, (args.width, args.height))
     counters = f"counters_per_class = {', '.join(map(str, anchors.counts))}"
     pairs = anchors.text(decimals=args.width <= 32)
-    for name, text in (("counters_per_class.txt", counters), ("anchors.txt", pairs)):
-        with replacing(name) as scratch:
-            scratch.write_text(text)
+    for path, text in zip(paths, (counters, pairs), strict=True):
+        write_text(path, text)
     print(f"{counters}\n\n avg IoU = {100 * anchors.average_iou:.2f} % \n\nanchors = {pairs}")
     return 0
 
@@ -173,6 +203,6 @@ def _recorder(files: ExitStack, path: str | None, inputs: list[str]) -> Callable
     """Adds each frame to Darknet's JSON file, if one is wanted."""
     if path is None:
         return lambda found: None
-    refuse_overwriting([path], inputs)
+    check_named(path, DARKNET_JSON, inputs)
     append, numbers = files.enter_context(json_array(Path(path), separator=", \n")), count(1)
     return lambda found: append(formats.json_frame(found, next(numbers)))

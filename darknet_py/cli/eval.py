@@ -9,8 +9,12 @@ from darknet_py.cli.progress import progress_bar
 from darknet_py.datasets import read_dataset
 from darknet_py.detector import Detector
 from darknet_py.evaluate import evaluate
-from darknet_py.files import refuse_overwriting, replacing
 from darknet_py.names import class_names, names_in
+from darknet_py.writing import (
+    check_derived,
+    remove_ours,
+    write_text,
+)
 
 
 def run(args: Namespace) -> int:
@@ -21,7 +25,10 @@ def run(args: Namespace) -> int:
     if with_coco := args.coco or dataset.coco:
         from darknet_py.evaluate.coco_ap import coco_results, coco_scores
     if args.output:
-        from darknet_py.evaluate.plots import save_plots
+        from darknet_py.evaluate.plots import plot_paths, save_plots
+
+        results = Path(args.output, "detections.json")
+        check_derived(plot_paths(Path(args.output)) + [results] * bool(with_coco), [args.data])
 
     detector = Detector(model, letterbox=args.letterbox, **runtime(args, model, len(dataset.samples)))
     settings = {key: getattr(args, key) for key in ("iou", "threshold", "nms", "points")}
@@ -31,11 +38,11 @@ def run(args: Namespace) -> int:
         facts["coco"] = coco_scores(evaluation)
     if args.output:
         saved = save_plots(evaluation, Path(args.output))
-    if args.output and with_coco:
-        saved.append(Path(args.output, "detections.json"))
-        refuse_overwriting(saved, [args.data])
-        with replacing(saved[-1]) as scratch:
-            scratch.write_text(json.dumps(list(coco_results(evaluation))), encoding="utf-8")
+        if with_coco:
+            write_text(results, json.dumps(list(coco_results(evaluation))))
+            saved.append(results)
+        else:
+            remove_ours([results])
     print(json.dumps(facts) if args.json else "\n".join([_table(facts), *(f"saved {path}" for path in saved)]))
     return 0
 

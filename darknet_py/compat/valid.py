@@ -1,62 +1,80 @@
 """The result files of `detector valid`, in the formats of five benchmarks."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from darknet_py import coco
 from darknet_py.data_file import DataFile
 from darknet_py.errors import DarknetError
-from darknet_py.files import replacing
 from darknet_py.outputs import file_name
 from darknet_py.results import Detections
+from darknet_py.writing import (
+    check_derived,
+    write_text,
+)
 
 THRESHOLD, NMS = 0.001, 0.6
 _STEMS = {"coco": "coco_results", "imagenet": "imagenet-detection", "kitti": "kitti_results", "bdd": "bdd_results"}
 
 
-def write_results(results: Iterable[Detections], data: DataFile, out: str | None) -> None:
-    kind = data.values.get("eval", "voc")
-    stem = out or _STEMS.get(kind, "comp4_det_test_")
-    files: dict[str, list[str]] = defaultdict(list)
-    for number, found in enumerate(results, start=1):
-        for name, line in _records(found, number, kind, stem):
-            files[name] += [line] if line else []
-    for name, lines in files.items():
-        text = "[\n" + ",\n".join(lines) + "\n]\n" if name.endswith(".json") else "".join(f"{line}\n" for line in lines)
-        with replacing(Path(data.values.get("results", "results"), name)) as scratch:
-            scratch.write_text(text, encoding="utf-8")
+class ResultFiles:
+    """Those for `pictures`, which are checked at once."""
+
+    def __init__(self, data: DataFile, out: str | None, pictures: Sequence[str], names: Sequence[str]) -> None:
+        self._kind = kind = data.values.get("eval", "voc")
+        if kind == "coco" and len(names) > len(coco.CATEGORY_IDS):
+            raise DarknetError(f"eval=coco has ids for 80 classes, not {len(names)}")
+        self._folder, self._stem = (
+            Path(data.values.get("results", "results")),
+            out or _STEMS.get(kind, "comp4_det_test_"),
+        )
+        subjects = map(_image_name, pictures) if kind == "kitti" else names
+        self._lines: dict[Path, list[str]] = {self._path(subject): [] for subject in subjects}
+        check_derived(self._lines, [data.path, data.file("valid")])
+
+    def write(self, results: Iterable[Detections]) -> None:
+        path_of = cache(self._path)
+        for number, found in enumerate(results, start=1):
+            for subject, line in _records(found, number, self._kind):
+                self._lines.setdefault(path_of(subject), []).append(line)
+        for path, lines in self._lines.items():
+            is_json = path.suffix == ".json"
+            write_text(path, "[\n" + ",\n".join(lines) + "\n]\n" if is_json else "".join(f"{line}\n" for line in lines))
+
+    def _path(self, subject: str) -> Path:
+        """KITTI has a file for each picture, and Pascal VOC one for each class."""
+        if self._kind not in _STEMS:
+            return self._folder / f"{self._stem}{file_name(subject)}.txt"
+        endings = {"kitti": f"/data/{subject}.txt", "imagenet": ".txt"}
+        return self._folder / (self._stem + endings.get(self._kind, ".json"))
 
 
-def _records(found: Detections, number: int, kind: str, stem: str) -> Iterator[tuple[str, str]]:
-    """Pairs of a file and a line. An empty line only makes sure of the file."""
-    source = Path(found.source or "")
-    image = source.name.partition(".")[0]
+def _records(found: Detections, number: int, kind: str) -> Iterator[tuple[str, str]]:
+    """Each line, after the picture or class that its file is about."""
+    image = _image_name(found.source or "")
     if kind == "coco":
-        if len(found.names) > len(coco.CATEGORY_IDS):
-            raise DarknetError(f"eval=coco has ids for 80 classes, not {len(found.names)}")
-        lines = [
-            json.dumps(r, separators=(", ", ":")) for r in coco.results(found, coco.image_id(image), coco.CATEGORY_IDS)
-        ]
-        yield from ((f"{stem}.json", line) for line in ["", *lines])
+        for record in coco.results(found, coco.image_id(image), coco.CATEGORY_IDS):
+            yield "", json.dumps(record, separators=(", ", ":"))
     elif kind == "bdd":
-        records = ({"name": source.name, "category": r.name, "bbox": r.xyxy, "score": r.confidence} for r in found)
-        yield from ((f"{stem}.json", line) for line in ["", *map(json.dumps, records)])
+        name = Path(found.source or "").name
+        for row in found:
+            yield "", json.dumps({"name": name, "category": row.name, "bbox": row.xyxy, "score": row.confidence})
     elif kind == "imagenet":
-        lines = [f"{number} {r.class_id + 1} {_numbers(r.confidence, *r.xyxy)}" for r in found]
-        yield from ((f"{stem}.txt", line) for line in ["", *lines])
+        for row in found:
+            yield "", f"{number} {row.class_id + 1} {_numbers(row.confidence, *row.xyxy)}"
     elif kind == "kitti":
-        lines = [
-            f"{r.name} -1 -1 -10 {_numbers(*r.xyxy)} -1 -1 -1 -1000 -1000 -1000 -10 {r.confidence:f}" for r in found
-        ]
-        yield from ((f"{stem}/data/{image}.txt", line) for line in ["", *lines])
+        for row in found:
+            yield image, f"{row.name} -1 -1 -10 {_numbers(*row.xyxy)} -1 -1 -1 -1000 -1000 -1000 -10 {row.confidence:f}"
     else:
-        if number == 1:
-            yield from ((f"{stem}{file_name(name)}.txt", "") for name in found.names)
         counted_from_one = (found.unclipped + 1).clip(1, found.size * 2).tolist()
         for row, box in zip(found, counted_from_one, strict=True):
-            yield f"{stem}{file_name(row.name)}.txt", f"{image} {_numbers(row.confidence, *box)}"
+            yield row.name, f"{image} {_numbers(row.confidence, *box)}"
+
+
+def _image_name(path: str) -> str:
+    return Path(path).name.partition(".")[0]
 
 
 def _numbers(*values: float) -> str:

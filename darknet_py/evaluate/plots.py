@@ -8,29 +8,37 @@ import numpy as np
 from darknet_py.drawing import colour
 from darknet_py.evaluate.scores import Evaluation
 from darknet_py.extras import needing
-from darknet_py.files import replacing
+from darknet_py.writing import (
+    DRAWN,
+    check_derived,
+    replacing,
+)
 
 with needing("eval"):
     from matplotlib import rc_context
     from matplotlib.colors import PowerNorm
     from matplotlib.figure import Figure
 
-__all__ = ["Figure", "save_figure", "save_plots"]
+__all__ = ["Figure", "plot_paths", "save_figure", "save_plots"]
 _NAMED_CURVES, _MATRIX_CLASSES = 8, 30
 
 
+def plot_paths(folder: Path) -> list[Path]:
+    return [folder / "precision-recall.png", folder / "confusion.png"]
+
+
 def save_plots(evaluation: Evaluation, folder: Path) -> list[Path]:
-    plots = {folder / "precision-recall.png": _curves, folder / "confusion.png": _confusion}
+    check_derived(paths := plot_paths(folder))
     # A class name is text, whatever dollar signs or alphabets it has.
     with rc_context({"text.parse_math": False}), warnings.catch_warnings(action="ignore", category=UserWarning):
-        for path, plot in plots.items():
+        for path, plot in zip(paths, (_curves, _confusion), strict=True):
             save_figure(plot(evaluation), path)
-    return list(plots)
+    return paths
 
 
 def save_figure(figure: Figure, path: Path) -> None:
     with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=120)
+        figure.savefig(scratch, dpi=120, metadata={"comment": DRAWN})
 
 
 def _commonest(evaluation: Evaluation, count: int) -> list[int]:

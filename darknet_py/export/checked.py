@@ -1,31 +1,43 @@
 """Write an export, run what was written beside the ModuleList, and keep it only if they agree."""
 
 import filecmp
+import shutil
 import tempfile
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from darknet_py.bundle import is_bundle, same_arrays
+from darknet_py.bundle import is_bundle, same_model
 from darknet_py.detector import Detector, check_thresholds
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.export.formats import FORMATS, Written, in_torch
 from darknet_py.export.options import Options, Report
-from darknet_py.files import StrPath, read_lines, refuse_overwriting, reporting
+from darknet_py.files import StrPath, read_lines, reporting
 from darknet_py.graph import Array, ops
 from darknet_py.model import Model
 from darknet_py.names import known_names
 from darknet_py.network import Network
 from darknet_py.nn import Darknet
 from darknet_py.resize import Size
+from darknet_py.writing import (
+    BUNDLE,
+    CFG,
+    ONNX,
+    PYTORCH_SOURCE,
+    WEIGHTS,
+    check_derived,
+    check_named,
+    remove_ours,
+    replacing,
+)
 
 TOLERANCE = 1e-3
 _ROUNDING_MARGIN = 4
 _SMALL_SIDE = 192
 _LARGEST_ONNX_BYTES = 2**31 - 2**24
+_KINDS = {".onnx": ONNX, ".safetensors": BUNDLE, ".py": PYTORCH_SOURCE, ".cfg": CFG, ".weights": WEIGHTS}
 
 
 def export(model: Model, path: StrPath, options: Options) -> Report:
@@ -36,38 +48,43 @@ def export(model: Model, path: StrPath, options: Options) -> Report:
     _check_options(network, path, options)
     names_file = options.names if isinstance(options.names, str | Path) else None
     model = replace(model, names=known_names(model, options.names))
+    inputs: list[StrPath | None] = [network.cfg.path, model.weights_path, names_file]
+    check_named(path, _KINDS[path.suffix], inputs)
     with reporting(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
             draft = Path(folder, path.name)
             written = FORMATS[path.suffix](model, draft, options)
             files = {file: path.with_name(file.name) for file in sorted(draft.parent.iterdir())}
-            changed = {file: target for file, target in files.items() if file == draft or not _same(file, target)}
-            refuse_overwriting(changed.values(), [network.cfg.path, model.weights_path, names_file])
-            if not path.exists():
-                _refuse_unnamed(changed, path)
+            companions = {file: target for file, target in files.items() if file != draft and not _same(file, target)}
+            _check_companions(list(companions.values()), path, inputs)
             if options.end_to_end:
                 inner = replace(options, end_to_end=False, size=options.size or network.size)
                 core = _check_outputs(model, FORMATS[".onnx"](model, draft.with_suffix(".core"), inner), inner)
                 largest = max(core, _check_detections(model, written, options))
             else:
                 largest = _check_outputs(model, written, options)
-            for file, target in changed.items():
-                file.replace(target)
+            if path.suffix in (".cfg", ".weights") and path.exists() and not model.names:
+                remove_ours([path.with_suffix(".names")])
+            for file, target in {**companions, draft: path}.items():
+                with replacing(target, sync=True) as scratch:
+                    shutil.move(file, scratch)
     return Report(list(files.values()), largest)
 
 
 def _same(a: Path, b: Path) -> bool:
     if not b.is_file():
         return False
+    if is_bundle(a):
+        return same_model(a, b)
     return read_lines(a) == read_lines(b) if a.suffix == ".names" else filecmp.cmp(a, b, shallow=False)
 
 
-def _refuse_unnamed(targets: Mapping[Path, Path], path: Path) -> None:
-    """The user named only `path`. Where that is new, a file in the way of its companions is from something else."""
-    for draft, target in targets.items():
-        if target.exists() and not (is_bundle(target) and same_arrays(target, draft)):
-            raise DarknetError(f"{path} goes with a new {target}, but that exists; move it, or choose another name")
+def _check_companions(companions: list[Path], path: Path, inputs: list[StrPath | None]) -> None:
+    """Where `path` is new, even a file of ours that is in the way belongs to another model."""
+    check_derived(companions, inputs)
+    if not path.exists() and (taken := next(filter(Path.exists, companions), None)):
+        raise DarknetError(f"{path} goes with a new {taken}, but that exists; move it, or choose another name")
 
 
 def _check_options(network: Network, path: Path, options: Options) -> None:

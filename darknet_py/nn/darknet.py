@@ -17,6 +17,7 @@ from darknet_py.nn.blocks import attribute, build_layer
 from darknet_py.nn.functional import Memory
 from darknet_py.surgery import with_classes
 from darknet_py.weights import LazyArrays, write_weights
+from darknet_py.writing import WEIGHTS, check_named
 
 IMAGE = -1
 
@@ -82,6 +83,7 @@ class Darknet(nn.Module):
 
     def save_weights(self, path: StrPath) -> None:
         """Write a .weights file that Darknet reads with the same cfg."""
+        check_named(path, WEIGHTS)
         write_weights(path, self.header, self.network.stored, self.snapshot().arrays)
 
     def export(self, path: StrPath, **options: Any) -> Report:

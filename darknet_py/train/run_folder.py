@@ -1,6 +1,7 @@
 """The files of a training run."""
 
 import pickle
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -15,12 +16,20 @@ from PIL import Image
 from darknet_py.boxes import corners
 from darknet_py.drawing import Label, colour, draw_labels
 from darknet_py.errors import DarknetError, warn
-from darknet_py.files import refuse_overwriting, replacing, reporting
+from darknet_py.files import reporting
 from darknet_py.images import to_image
 from darknet_py.model import Model
 from darknet_py.nn import Darknet
 from darknet_py.outputs import save_picture
 from darknet_py.train.data import Batch
+from darknet_py.writing import (
+    CHECKPOINT,
+    WEIGHTS,
+    check_derived,
+    check_named,
+    replacing,
+    write_text,
+)
 
 CHECKPOINT_VERSION = 1
 _SHEET_COLUMNS, _SHEET_CELL = 4, 384
@@ -48,7 +57,7 @@ class RunFolder:
     """`prefix` starts each file's name."""
 
     def __init__(self, folder: Path, prefix: str = "") -> None:
-        self.folder = folder
+        self.folder, self._prefix = folder, prefix
         self.cfg, self.names, self.best, self.last, self.checkpoint, self.chart, self.samples = (
             folder / f"{prefix}{name}"
             for name in (
@@ -62,23 +71,47 @@ class RunFolder:
             )
         )
 
-    def save_description(self, model: Model, inputs: list[Path | None]) -> None:
+    def check(self, model: Model, inputs: list[Path | None], goes_on: bool) -> None:
+        """Refuse to replace the user's files. Those of a run that `goes_on` are its own, whoever wrote them."""
+        weights = [self.best, self.last, *self._darknets_weights()]
+        if goes_on:
+            for path in weights:
+                check_named(path, WEIGHTS)
+            check_named(self.checkpoint, CHECKPOINT)
+        else:
+            check_derived([*weights, self.checkpoint, self.chart])
+        check_derived([*self._new_description(model), self.samples], inputs)
+
+    def holds(self, weights: Path | None) -> bool:
+        ours = filter(Path.exists, [self.best, self.last, *self._darknets_weights()])
+        return weights is not None and any(path.samefile(weights) for path in ours)
+
+    def save_description(self, model: Model) -> None:
         """The cfg as it is trained, and the names, so that the folder holds a whole model."""
+        for path, text in self._new_description(model).items():
+            write_text(path, text)
+
+    def _new_description(self, model: Model) -> dict[Path, str]:
+        """The files that are not there already."""
         texts = {self.cfg: model.network.cfg.text}
         texts |= {self.folder / Path(name).name: text for name, text in model.network.cfg.attachments.items()}
         texts |= {self.names: "".join(f"{name}\n" for name in model.names)} if model.names else {}
-        for path, text in texts.items():
-            content = text.encode("utf-8", "surrogateescape")
-            if not (path.is_file() and path.read_bytes() == content):
-                refuse_overwriting([path], inputs)
-                with replacing(path) as scratch:
-                    scratch.write_bytes(content)
+        return {
+            path: text
+            for path, text in texts.items()
+            if not (path.is_file() and path.read_bytes() == text.encode("utf-8", "surrogateescape"))
+        }
+
+    def _darknets_weights(self) -> list[Path]:
+        """The numbered and final files of `detector train`."""
+        pattern = re.escape(self._prefix) + r"(\d+|final)\.weights"
+        return [path for path in self.folder.glob("*.weights") if self._prefix and re.fullmatch(pattern, path.name)]
 
     def save_checkpoint(
         self, model: Darknet, optimiser: dict[str, Any], history: History, settings: dict[str, Any]
     ) -> None:
         state = {"version": CHECKPOINT_VERSION, "model": model.state_dict(), "optimiser": optimiser}
-        with replacing(self.checkpoint) as scratch, scratch.open("wb") as file:
+        with replacing(self.checkpoint, sync=True) as scratch, scratch.open("wb") as file:
             torch.save({**state, "history": asdict(history), "settings": settings}, file)
         model.save_weights(self.last)
 

@@ -38,6 +38,7 @@ from darknet_py.train.team import Team
 from darknet_py.weights import WeightsFile
 
 _FEWEST_SCORES = 8
+_SAME_SCORE = 1e-4
 _SAMPLES_SHOWN = 12
 _DARKNET_FIRST_SAVE = 100
 # Checkpoints come as often as they can while taking no more than this share of the time.
@@ -118,6 +119,9 @@ class _Run:
         seen, start = start.header.seen, as_trained(start, options.size)
         network, reader = start.network, Reader(start.network)
         self.names = class_names(start, start.names)
+        if team.leads:
+            goes_on = bool(saved) or (options.as_darknet and self.files.holds(start.weights_path))
+            self.files.check(start, [network.cfg.path, data], goes_on)
         self.schedule = options.applied_to(reader.schedule(), say)
         if self.schedule.batch < team.size:
             raise DarknetError(f"{team.size} processes cannot share a batch of {self.schedule.batch}")
@@ -146,9 +150,9 @@ class _Run:
             reader.report(say)
             for title, split in (("Training", training), ("Validation", validation)):
                 say(f"{title}: {'; '.join(check(split, self.names, self.threads)) if split else 'on the training set'}")
-            self.files.save_description(start, [network.cfg.path, data])
+            self.files.save_description(start)
             self.files.save_samples(self.examples.batch(range(_SAMPLES_SHOWN), network.size), self.names)
-            if self.history.start and not saved:
+            if saved or self.history.start:
                 self._rank_earlier_best()
 
     def steps(self) -> Iterator[Progress]:
@@ -202,10 +206,15 @@ class _Run:
             self.say(f"The weights have seen {seen:,} pictures; the schedule starts anew.")
 
     def _rank_earlier_best(self) -> None:
-        """A run that goes on from Darknet's own files replaces its best weights only with better ones."""
+        """A run that goes on replaces its best weights only with ones that are better on today's data."""
+        history, score = self.history, None
         with suppress(WeightsError), warnings.catch_warnings(action="ignore", category=DarknetWarning):
-            best = assemble(self.model.network.cfg, WeightsFile(self.files.best), self.options.dialect)
-            self.history.scores.append((self.history.start, self._score(best)))
+            score = self._score(assemble(self.model.network.cfg, WeightsFile(self.files.best), self.options.dialect))
+        if history.best is not None and score is not None and abs(score - history.best) < _SAME_SCORE:
+            return
+        if history.scores and score is not None:
+            self.say(f"The best weights scored {history.best:.4f}, but {score:.4f} on this data; scores start afresh.")
+        history.scores = [] if score is None else [(history.iteration, score)]
 
     def _restore(self, saved: dict[str, Any]) -> None:
         try:

@@ -97,7 +97,8 @@ class Convolution:
             "num_warps": tile.warps,
             "num_stages": tile.stages,
             **EXPERIMENT,
-            "wd": None, "CHANNELS": x.shape[1] if EXPERIMENT["FIXED"] or x.shape[1] <= 8 else None,
+            "wd": None,
+            "CHANNELS": x.shape[1] if EXPERIMENT["FIXED"] or x.shape[1] <= 8 else None,
             "xd": None,
         }
         if EXPERIMENT["TMA"] and vector_length(x) == 8:

@@ -18,7 +18,10 @@ from darknet_py.engines.device.fused.convolution import Convolution, Tile
 from darknet_py.engines.device.fused.launch import Launch, card_of
 from darknet_py.engines.device.fused.tiles import MOST_SPLIT_TILES, shortlist
 from darknet_py.errors import DarknetError
-from darknet_py.files import cache_folder, replacing
+from darknet_py.files import cache_folder
+from darknet_py.writing import (
+    write_text,
+)
 
 # A tile for our kernel, or None for cuDNN.
 Method = Tile | None
@@ -59,8 +62,8 @@ class Tuner:
     def save(self) -> None:
         if self._has_news:
             self._has_news = False
-            with suppress(OSError, DarknetError), replacing(self._path) as partial:  # The cache may be read-only.
-                partial.write_text(json.dumps(self._load() | self._methods))
+            with suppress(DarknetError):  # The cache may be read-only.
+                write_text(self._path, json.dumps(self._load() | self._methods))
 
     def _load(self) -> dict[str, Method]:
         try:
