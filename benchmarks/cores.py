@@ -18,15 +18,13 @@ import darknet_py as dn
 from benchmarks.common import model_files, row, table
 from benchmarks.folders import link_pictures
 from benchmarks.large import write_video
-from darknet_py.benchmark import race
+from darknet_py.benchmark import import_openvino, race
 from darknet_py.cli import main
 from darknet_py.export import Options
 from darknet_py.export.onnx_model import build_onnx
 from darknet_py.model import open_model
 
-sys.modules["openvino_telemetry"] = None  # Importing OpenVINO would report its use.
-import openvino
-
+openvino = import_openvino()
 NETWORKS = ("yolov3", "yolov4-tiny", "yolo-fastest")
 PICTURES_PER_CORE, ROUNDS = 24, 3
 

@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
+from typing import Any, cast
 
 import numpy as np
 import onnxruntime
@@ -72,14 +74,23 @@ def forward_jobs(
     feed = {info.name: array for info, array in zip(session.get_inputs(), [x, *state], strict=True)}
     jobs: dict[str, Job] = {OURS: lambda: engine.forward(x, state), "ONNX Runtime": lambda: session.run(None, feed)}
     if with_openvino and find_spec("openvino"):
-        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # Importing would report usage.
-        import openvino
-
+        openvino = import_openvino()
         core = openvino.Core()
         hints = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
         request = core.compile_model(core.read_model(exported), "CPU", hints).create_infer_request()
         jobs["OpenVINO"] = lambda: request.infer(feed, share_inputs=True, share_outputs=True)
     return jobs
+
+
+def import_openvino() -> Any:
+    """Without its telemetry, which would report the import."""
+    hidden = {} if "openvino_telemetry" in sys.modules else {"openvino_telemetry": None}
+    sys.modules.update(cast(Any, hidden))
+    try:
+        return import_module("openvino")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def detection_jobs(

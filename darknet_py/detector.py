@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, cast, overload
 
 import numpy as np
 from PIL import Image
@@ -65,6 +65,10 @@ class Detector(Predictor):
         super().__init__(
             cfg, weights, names, size, letterbox, dialect, Settings(engine, str(device), precision, threads)
         )
+
+    def _start(self, *arguments: Any) -> None:
+        super()._start(*arguments)
+        self._find_candidates = CandidateFinder(self.network, self.size)
 
     @overload
     def __call__(self, source: Source, threshold: float = ..., nms: float = ..., **options: Any) -> Detections: ...
@@ -158,7 +162,9 @@ class Detector(Predictor):
         kept: Array | Image.Image | None = None
         if keep and isinstance(picture, np.ndarray):
             kept = picture
-        elif keep and not is_tensor(picture):  # A grey network's results are drawn in colour.
+        elif keep and is_tensor(picture):
+            kept = cast(Any, picture).numpy(force=True)
+        elif keep:  # A grey network's results are drawn in colour.
             kept = picture = read_image(picture, max(3, self.network.input.channels))
         if search.tile:
             found = self._in_tiles(search, picture)
@@ -192,21 +198,13 @@ class Detector(Predictor):
     def _survivors(self, inference: Inference, search: _Search) -> Survivors:
         boxes, scores, class_id, _ = self._find_candidates(inference.raw, search.threshold)
         fractions = inference.fit.to_fractions(boxes)
-        kept = suppress(corners(fractions), scores, class_id, search.nms, self._distance_power)
+        kept = suppress(corners(fractions), scores, class_id, search.nms, self.network.heads[-1].distance_power)
         return Survivors(fractions[kept], scores[kept], class_id[kept])
 
     def _result(self, survivors: Survivors, fit: Fit, search: _Search) -> Detections:
         xyxy = corners(survivors.boxes) * np.array(fit.source * 2, np.float32)
         found = Detections(xyxy, survivors.scores, survivors.class_id, fit.source, self.names)
         return found if search.classes is None else found[np.isin(found.class_id, search.classes)]
-
-    @cached_property
-    def _find_candidates(self) -> CandidateFinder:
-        return CandidateFinder(self.network, self.size)
-
-    @cached_property
-    def _distance_power(self) -> float | None:
-        return self.network.heads[-1].distance_power
 
 
 def check_thresholds(**thresholds: float) -> None:

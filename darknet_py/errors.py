@@ -4,9 +4,14 @@ import inspect
 import traceback
 import warnings
 
+from darknet_py.urls import without_secrets
+
 
 class DarknetError(Exception):
     """Base of every error about the user's files and settings."""
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(without_secrets(str(message)))
 
 
 class CfgError(DarknetError):

@@ -17,7 +17,7 @@ def reporting(path: StrPath, error: type[DarknetError] = DarknetError) -> Iterat
     try:
         yield
     except OSError as cause:
-        raise error(f"{path}: {cause.strerror or cause}") from cause
+        raise error(f"{path}: {cause.strerror or cause}") from (None if "://" in str(path) else cause)
     except UnicodeDecodeError as cause:
         raise error(f"{path}: not UTF-8 text; save it as UTF-8") from cause
 

@@ -5,7 +5,7 @@ import os
 import struct
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from darknet_py.errors import ImageError
 from darknet_py.files import StrPath, reporting
@@ -14,6 +14,16 @@ from darknet_py.graph import Array
 Source = StrPath | bytes | Image.Image | Array
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_ORIENTATION = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _LARGE_PIXELS, _MOST_ROWS = 4_000_000, 1 << 16
 
 
@@ -40,7 +50,7 @@ def read_image(source: Source, channels: int = 3) -> Image.Image:
             return image
         except UnidentifiedImageError:
             raise ImageError(f"{name}: not a picture in any format that Pillow reads") from None
-        except (Image.DecompressionBombError, ValueError, SyntaxError, struct.error) as error:
+        except (Image.DecompressionBombError, ValueError, TypeError, SyntaxError, struct.error) as error:
             raise ImageError(f"{name}: {error}") from error
 
 
@@ -84,13 +94,15 @@ def _to_array(image: Image.Image) -> Array:
 def _from_image(image: Image.Image, channels: int) -> Image.Image:
     if channels not in _MODES:
         raise ImageError(f"a network with channels={channels} takes arrays of that depth, not pictures")
-    if image.getexif().get(0x0112, 1) != 1:  # Orientation. Pillow would copy an upright picture too.
-        image = ImageOps.exif_transpose(image)
+    image.load()  # This turns a TIFF, and drops its tag.
+    # `ImageOps.exif_transpose` also rewrites all the other tags, and fails on one of the wrong type.
+    if (turn := _TURNS.get(image.getexif().get(_ORIENTATION, 1))) is not None:
+        image = image.transpose(turn)
+        image.info = {key: value for key, value in image.info.items() if key == "transparency"}
     if image.mode.startswith(("I", "F")):
         image = _to_8_bits(image)
     elif image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")
-    image.load()
     return image if image.mode == _MODES[channels] else image.convert(_MODES[channels])
 
 

@@ -214,7 +214,7 @@ def _next_name(base: str, uses: Counter[str]) -> str:
 
 
 def _earlier_series(wanted: Wanted) -> dict[tuple[str, bool], list[Path]]:
-    """The crops and frames' labels that are there, if this run saves such, by their stem and whether it is a video's."""
+    """The crops and frames' labels that are there, if this run saves such, by stem and by being from a video."""
     series = defaultdict[tuple[str, bool], list[Path]](list)
     for path in wanted.folder.glob("crops/*/*.jpg") if wanted.crops else ():
         for pattern, is_video in ((r"(.*)_\d+", False), (r"(.*)_\d{6,}_\d+", True)):

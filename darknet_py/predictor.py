@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
@@ -23,7 +22,7 @@ from darknet_py.names import Names, class_names
 from darknet_py.network import Network
 from darknet_py.resize import Fit, Size, as_size
 from darknet_py.sources import Sources, has_members
-from darknet_py.streaming import overlapped
+from darknet_py.streaming import overlapped, parallel_map
 
 if TYPE_CHECKING:
     from darknet_py.nn import Darknet
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 OnError = Callable[[DarknetError], None]
 _MOST_WORKERS = 8
-# A forked process cannot use its parent's GPU, not even to free what lies there.
+# In a forked process, even freeing an engine would wait for its parent's threads or GPU.
 _LOST_ENGINES: list[Engine] = []
 
 
@@ -50,7 +49,10 @@ class Inference(NamedTuple):
 class Predictor:
     """It pickles as its settings, and is built again where it is unpickled."""
 
-    def __init__(
+    def __init__(self, *arguments: Any) -> None:
+        self._start(*arguments)
+
+    def _start(
         self,
         cfg: StrPath | Darknet | Model,
         weights: StrPath | None,
@@ -85,14 +87,14 @@ class Predictor:
     def engine(self) -> Engine:
         if self._engine.is_lost:
             _LOST_ENGINES.append(self._engine)
-            Predictor.__init__(self, *self._arguments)
+            self._start(*self._arguments)
         return self._engine
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._arguments
 
     def __setstate__(self, arguments: tuple[Any, ...]) -> None:
-        Predictor.__init__(self, *arguments)
+        self._start(*arguments)
 
     def _check_purpose(self, network: Network) -> None:
         """Refuse a network of the wrong kind."""
@@ -133,18 +135,18 @@ class Predictor:
         batches = [sources[start : start + size] for start in range(0, len(sources), size)]
         if (workers := min(len(batches), self._workers)) < 2:
             return [result for batch in batches for result in work(batch, 1)]
-        with closing(overlapped((partial(work, batch, workers) for batch in batches), workers)) as futures:
-            return [result for future in futures for result in future.result()]
+        results = parallel_map(lambda batch: work(batch, workers), batches, workers)
+        return [result for batch in results for result in batch]
 
     def _stream(
         self, jobs: Iterable[Callable[[], T]], source: Sources, on_error: OnError | None
     ) -> Generator[T, None, None]:
         """The results of the jobs for `source`, in order."""
         on_error = on_error or (_skip if has_members(source) else refuse)
-        with closing(overlapped(jobs, self._workers)) as futures:
-            for future in futures:
+        with closing(overlapped(jobs, self._workers)) as tasks:
+            for task in tasks:
                 try:
-                    result = future.result()
+                    result = task.result()
                 except ImageError as error:
                     on_error(error)
                 else:

@@ -16,6 +16,7 @@ from darknet_py import limits
 from darknet_py.errors import ImageError
 from darknet_py.files import locate, read_lines, reporting
 from darknet_py.images import Source, is_tensor
+from darknet_py.urls import without_secrets
 from darknet_py.writing import CROPPED, DRAWN, comment_in
 
 _VIDEO_SUFFIXES = frozenset(
@@ -35,8 +36,11 @@ class Video:
 
     @property
     def name(self) -> str:
-        """For results and messages, which end up in logs: without a URL's password."""
-        return re.sub(r"^(\w+://[^:/]*:)[^/]*@", r"\1***@", self.address)
+        """For results and messages."""
+        return without_secrets(self.address.replace(" ", "%20")) if "://" in self.address else self.address
+
+    def __repr__(self) -> str:
+        return f"Video({self.name!r})"
 
 
 Sources = Source | Video | int | Iterable["Sources"]

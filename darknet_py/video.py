@@ -108,4 +108,4 @@ def _reporting(name: object, error: type[DarknetError] = DarknetError) -> Iterat
     try:
         yield
     except av.FFmpegError as cause:
-        raise error(f"{name}: {cause.strerror}") from cause
+        raise error(f"{name}: {cause.strerror}") from None  # The cause has the whole URL.

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import darknet_py as dn
+from darknet_py.engines import choice
 from darknet_py.engines.device import DeviceEngine, engine
 from darknet_py.model import open_model
 from tests import corpus
@@ -217,8 +218,10 @@ def test_a_tensor_that_another_stream_still_writes_is_waited_for():
 
 @needs_gpu
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_process_goes_on_with_the_cpu():
-    detector = dn.Detector(*write_model(), engine="device")
+def test_a_forked_process_goes_on_with_the_cpu(monkeypatch):
+    monkeypatch.setattr(choice, "_GPU_START_SECONDS", 0)
+    detector = dn.Detector(*write_model())
+    assert detector.engine.name == "device"
     expected, context = detector(picture()), multiprocessing.get_context("fork")
     answers = context.Queue()
     child = context.Process(target=lambda: answers.put(rows(detector(picture()))), daemon=True)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from darknet_py.cli.arguments import parse
+from darknet_py.cli.signals import Stopped, stopping_cleanly
 from darknet_py.errors import DarknetError, is_out_of_memory
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -19,15 +20,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)  # At the default, collections during the imports take 3% of a short run.
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
-        with warnings.catch_warnings():
+        with stopping_cleanly(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
             warnings.filterwarnings("ignore", "Image size")  # Pillow doubts a picture of half its limit already.
             status: int = import_module(f"darknet_py.cli.{args.command}").run(args)
         sys.stdout.flush()
     except DarknetError as error:
         return report(error)
-    except KeyboardInterrupt:
-        return _INTERRUPTED
+    except KeyboardInterrupt as stop:
+        return 128 + int(stop.args[0]) if isinstance(stop, Stopped) else _INTERRUPTED
     except OSError as error:  # Files report their own errors, so this is from standard output.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
         return _PIPE_CLOSED if isinstance(error, BrokenPipeError) else report(error)

@@ -5,8 +5,10 @@ import re
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
+from typing import NoReturn
 
 from darknet_py import __version__
+from darknet_py.urls import without_secrets
 
 DARKNET_COMMANDS = {"detector": ("test", "map", "valid", "demo", "train", "calc_anchors"), "classifier": ("predict",)}
 Group = argparse._ActionsContainer
@@ -16,8 +18,13 @@ _SIZE = re.compile(r"(\d+)(?:[xX](\d+))?")
 _MODEL = "CFG WEIGHTS, or a known model's NAME such as yolov4-tiny"
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_secrets(message))
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="darknet-py", description="Run Darknet .cfg and .weights models.")
+    parser = _Parser(prog="darknet-py", description="Run Darknet .cfg and .weights models.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 

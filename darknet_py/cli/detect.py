@@ -5,7 +5,8 @@ from contextlib import closing
 from pathlib import Path
 
 from darknet_py.cli.operands import Job, runtime
-from darknet_py.cli.progress import progress_bar, say, uninterrupted
+from darknet_py.cli.progress import progress_bar, say
+from darknet_py.cli.signals import uninterrupted
 from darknet_py.detector import Detector
 from darknet_py.outputs import LabelExistsError, Outputs, Wanted
 from darknet_py.results import Detections

@@ -12,8 +12,10 @@ from itertools import count
 from pathlib import Path
 
 from darknet_py.cli import report
+from darknet_py.cli.allocator import keep_freed_memory
 from darknet_py.cli.darknet_operands import action_of, data_and_model, given_or_typed, runtime
-from darknet_py.cli.progress import progress_bar, uninterrupted
+from darknet_py.cli.progress import progress_bar
+from darknet_py.cli.signals import uninterrupted
 from darknet_py.compat import formats, valid
 from darknet_py.data_file import DataFile
 from darknet_py.datasets import read_dataset
@@ -170,6 +172,7 @@ def _train(args: Namespace) -> int:
         if now.iteration == now.iterations:
             now.model.save_weights(folder / f"{base}_final.weights")
 
+    keep_freed_memory()
     gpu = args.gpus or str(args.i)
     device = "auto" if gpu == "0" else "cpu" if gpu.startswith("-") else f"cuda:{gpu}"
     train(

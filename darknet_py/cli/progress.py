@@ -1,10 +1,7 @@
-"""A progress bar, and Ctrl-C, in a loop over results."""
+"""A progress bar for a loop over results."""
 
-import signal
 import sys
-import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 
 from darknet_py.results import Detections
 
@@ -30,19 +27,3 @@ def say(text: str) -> None:
         sys.modules["tqdm"].tqdm.write(text)
     else:
         print(text, flush=True)
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C until the block is done."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    pressed = []
-    before = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
-    if pressed:
-        raise KeyboardInterrupt

@@ -4,6 +4,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from darknet_py.cli.allocator import keep_freed_memory
 from darknet_py.errors import DarknetError
 from darknet_py.train.trainer import Progress, train
 
@@ -14,6 +15,7 @@ _LINES_WITHOUT_A_TERMINAL = 50
 def run(args: Namespace) -> int:
     if len(args.operands) > 2:
         raise DarknetError(f"expected CFG [WEIGHTS], not {' '.join(args.operands)}")
+    keep_freed_memory()
     bars: list[Any] = []
 
     def show(now: Progress) -> None:

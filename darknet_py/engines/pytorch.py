@@ -42,6 +42,19 @@ def _working_gpu(name: str) -> torch.device:
 
 
 @contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """torch has one setting for the whole program, so it is put back."""
+    before = torch.get_num_threads()
+    try:
+        if count != before:
+            torch.set_num_threads(count)
+        yield
+    finally:
+        if count != before:
+            torch.set_num_threads(before)
+
+
+@contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """For this thread, undo the caller's autocast, and cuDNN's default of TF32, which keeps only ten bits."""
     with torch.autocast(device.type, enabled=False), _WithoutTF32() if device.type == "cuda" else nullcontext():
@@ -101,16 +114,14 @@ class TorchEngine(Engine):
     batch_size = 8
 
     def __init__(self, module: Darknet, device: torch.device, threads: int | None) -> None:
-        if threads:
-            torch.set_num_threads(threads)
-        self.threads = torch.get_num_threads()
+        self.threads = threads or torch.get_num_threads()
         self._module = module.to(device, torch.float32).eval()
         self._device = device
         self._memories = module.memories()
-        self._lock = threading.Lock() if self._memories else nullcontext()
+        self._lock = threading.Lock()
 
     def forward(self, x: Array, state: State | None = None) -> tuple[list[Array], State]:
-        with self._lock, torch.inference_mode(), full_precision(self._device):
+        with self._lock, torch_threads(self.threads), torch.inference_mode(), full_precision(self._device):
             for index, memory in enumerate(self._memories):
                 memory.state = torch.from_numpy(state[index]) if state else None
             outputs = self._module(torch.tensor(x, device=self._device), raw=bool(self._module.heads))

@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -44,26 +45,34 @@ def quantise(model: onnx.ModelProto, network: Network, options: Options) -> onnx
     ends = [network.layers[index] for layer, end in network.class_layers for index in range(layer.index, end.index + 1)]
     in_float = tuple(f"{name}/" for name in ("boxes", *map(title, ends)))
     chosen = paths[:: -(-len(paths) // _MOST_PICTURES)]
-    disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)  # It advises pre-processing, which a frozen graph has had.
+    with _unlogged(), tempfile.TemporaryDirectory() as folder:
+        quantize_static(
+            model,
+            Path(folder, "int8.onnx"),
+            _Reader({"input": _input(path, network, options)} for path in chosen),
+            QuantFormat.QDQ,
+            op_types_to_quantize=_QUANTISED,
+            nodes_to_exclude=[node.name for node in model.graph.node if node.name.startswith(in_float)],
+            per_channel=True,
+            # x86 without VNNI adds pairs of products in 16 bits, which weights of more than 7 bits would saturate.
+            reduce_range=True,
+            # The ranges of a typical picture leave finer steps than the extremes of all of them.
+            extra_options={"CalibMovingAverage": True},
+            activation_type=QuantType.QUInt8,
+            weight_type=QuantType.QInt8,
+        )
+        return onnx.load(Path(folder, "int8.onnx"))
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """The quantiser advises pre-processing, which a frozen graph has had. To do so it would set up the root logger."""
+    handler = logging.NullHandler()
+    logging.root.addHandler(handler)
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            quantize_static(
-                model,
-                Path(folder, "int8.onnx"),
-                _Reader({"input": _input(path, network, options)} for path in chosen),
-                QuantFormat.QDQ,
-                op_types_to_quantize=_QUANTISED,
-                nodes_to_exclude=[node.name for node in model.graph.node if node.name.startswith(in_float)],
-                per_channel=True,
-                # The ranges of a typical picture leave finer steps than the extremes of all of them.
-                extra_options={"CalibMovingAverage": True},
-                activation_type=QuantType.QUInt8,
-                weight_type=QuantType.QInt8,
-            )
-            return onnx.load(Path(folder, "int8.onnx"))
+        yield
     finally:
-        logging.disable(disabled)
+        logging.root.removeHandler(handler)
 
 
 def _input(path: Path, network: Network, options: Options) -> Array:

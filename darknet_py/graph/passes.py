@@ -14,10 +14,7 @@ from darknet_py.graph.value import Value, apply, concat, constant, rewrite, walk
 
 
 def freeze(outputs: Sequence[Value], arrays: Mapping[str, Array]) -> list[Value]:
-    """Make the stored arrays constants, with batch norm folded into the layer before it and dropout left out.
-
-    `arrays` must give a new array on each look-up, as those of a `Model` do.
-    """
+    """Make the stored arrays constants, with batch norm folded into the layer before it and dropout left out."""
 
     def bind(old: Value, new: Value) -> Value:
         if isinstance(new.op, ops.Stored):
@@ -49,9 +46,8 @@ def gain_and_shift(batch_norm: Value) -> tuple[Array, Array]:
 
 
 def _scaled(weight: Value, gain: Array) -> Array:
-    filters = weight.array
-    filters *= gain.reshape(-1, *[1] * (filters.ndim - 1))
-    return filters
+    scaled: Array = weight.array * gain.reshape(-1, *[1] * (len(weight.shape) - 1))
+    return scaled
 
 
 def split_groups(outputs: Sequence[Value], lanes: int) -> list[Value]:

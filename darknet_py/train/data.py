@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from darknet_py.graph import Array
 from darknet_py.images import read_image
 from darknet_py.network import Network
 from darknet_py.resize import Size
+from darknet_py.streaming import parallel_map
 from darknet_py.train import augment
 from darknet_py.train.recipe import ClassifierAugmentation, DetectorAugmentation
 
@@ -45,8 +45,7 @@ def check(dataset: Dataset, names: Sequence[str], workers: int) -> Iterator[str]
             return str(error)
         return None
 
-    with ThreadPoolExecutor(workers) as pool:
-        faults = list(filter(None, pool.map(fault, dataset.samples)))
+    faults = list(filter(None, parallel_map(fault, dataset.samples, workers)))
     if faults:
         raise DarknetError("\n  ".join([f"{len(faults)} pictures cannot be read:", *faults[:_MOST_REPORTED]]))
     counts = Counter(int(class_id) for sample in dataset.samples for class_id in sample.labels[:, 0])

@@ -36,9 +36,13 @@ class Optimiser:
             if schedule.adam
             else torch.optim.SGD(settings, momentum=schedule.momentum)
         )
-        for module, layer in zip(model.module_list, layers, strict=True):
-            if layer.onlyforward:
-                module.register_forward_hook(_cut_gradient)
+        cut = [module for module, layer in zip(model.module_list, layers, strict=True) if layer.onlyforward]
+        self._hooks = [module.register_forward_hook(_cut_gradient) for module in cut]
+
+    def close(self) -> None:
+        """Leave a plain model."""
+        for hook in self._hooks:
+            hook.remove()
 
     def begin(self, iteration: int) -> None:
         """Put the model in training mode, with the layers that must not learn in this iteration held still."""

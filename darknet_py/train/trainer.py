@@ -4,9 +4,8 @@ import secrets
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from math import isfinite
@@ -19,14 +18,14 @@ import torch
 from darknet_py.classifier import Classifier
 from darknet_py.detector import Detector
 from darknet_py.engines.base import allowed_cores
+from darknet_py.engines.pytorch import torch_threads
 from darknet_py.errors import DarknetError, DarknetWarning, WeightsError, is_out_of_memory
 from darknet_py.evaluate import evaluate
 from darknet_py.files import StrPath
 from darknet_py.model import Model, assemble
 from darknet_py.names import class_names, names_in
 from darknet_py.nn import Darknet
-from darknet_py.streaming import overlapped
-from darknet_py.train.allocator import reusing_memory
+from darknet_py.streaming import overlapped, parallel_map
 from darknet_py.train.data import Batch, Examples, check, read_splits
 from darknet_py.train.loss import Loss
 from darknet_py.train.optimiser import Optimiser
@@ -85,14 +84,27 @@ def train(
     `options` are those of `Options`. Under `torchrun` the processes share each batch, and only the first reports.
     """
     chosen = Options(**options)
-    with closing(Team(chosen.device)) as team, reusing_memory():
+    with closing(Team(chosen.device)) as team:
         run = _Run(cfg, weights, Path(data), Path(output), chosen, team, say if team.leads else _ignore)
-        for progress in run.steps():
-            if team.leads:
-                on_step(progress)
+        with torch_threads(run.threads), closing(run.optimiser), closing(run.steps()) as steps:
+            for progress in steps:
+                if team.leads:
+                    on_step(progress)
     for parameter in run.model.parameters():
         parameter.requires_grad_()
     return Result(run.model.eval(), run.history, run.files)
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """For dropout, which takes no generator of its own. The host program's random numbers go on afterwards."""
+    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    before = generator.get_state()
+    try:
+        generator.manual_seed(seed)
+        yield
+    finally:
+        generator.set_state(before)
 
 
 class _Run:
@@ -110,7 +122,6 @@ class _Run:
         saved = self._open_folder(output, cfg)
         options = self.options
         self.threads = options.threads or max(1, allowed_cores() // team.on_this_machine)
-        torch.set_num_threads(self.threads)
         seed = team.leaders(secrets.randbits(31) if options.seed is None else options.seed % 2**63)
         self.history = History(**saved["history"]) if saved else History(seed)
 
@@ -155,7 +166,7 @@ class _Run:
             if saved or self.history.start:
                 self._rank_earlier_best()
 
-    def steps(self) -> Iterator[Progress]:
+    def steps(self) -> Generator[Progress, None, None]:
         history, last = self.history, self.schedule.max_batches
         if history.iteration >= last:
             self.say(f"The run has done its {last} iterations; give more to go on.")
@@ -164,10 +175,11 @@ class _Run:
             f"Iterations {history.iteration + 1} to {last}, of {self.schedule.batch} pictures, on {self.team.device}."
         )
         due = self._checkpoint()
-        with ThreadPoolExecutor(self.threads) as pool, closing(overlapped(self._batches(pool), workers=1)) as batches:
+        with closing(overlapped(self._batches(), workers=1)) as batches:
             for iteration in range(history.iteration + 1, last + 1):
                 try:
-                    loss = self._step(iteration, (next(batches).result() for _ in self._shares(iteration)))
+                    with _seeded(hash((history.seed, iteration, self.team.rank)), self.team.device):
+                        loss = self._step(iteration, (next(batches).result() for _ in self._shares(iteration)))
                 except (MemoryError, RuntimeError) as error:
                     if not is_out_of_memory(error):
                         raise
@@ -233,15 +245,15 @@ class _Run:
             part.tolist() for part in np.array_split(own, min(len(own), -(-self.schedule.subdivisions // team.size)))
         ]
 
-    def _batches(self, pool: ThreadPoolExecutor) -> Iterator[Callable[[], Batch]]:
+    def _batches(self) -> Iterator[Callable[[], Batch]]:
+        each = partial(parallel_map, workers=self.threads)
         for iteration in range(self.history.iteration + 1, self.schedule.max_batches + 1):
             size = self.examples.size_at(iteration, self.schedule.max_batches)
-            yield from (partial(self.examples.batch, numbers, size, pool.map) for numbers in self._shares(iteration))
+            yield from (partial(self.examples.batch, numbers, size, each) for numbers in self._shares(iteration))
 
     def _step(self, iteration: int, batches: Iterator[Batch]) -> float:
         model, total = self.model, torch.zeros(1, device=self.team.device)
         self.optimiser.begin(iteration)
-        torch.manual_seed(hash((self.history.seed, iteration, self.team.rank)))  # For dropout.
         for pixels, labels in batches:
             x = torch.from_numpy(pixels).to(self.team.device).permute(0, 3, 1, 2) / 255
             model.reset_state()

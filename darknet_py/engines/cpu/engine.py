@@ -1,9 +1,9 @@
 """Running a plan."""
 
+import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -21,6 +21,14 @@ from darknet_py.resize import BORDER, Fit
 Loader = Callable[[Array], object]
 
 
+class _Seat:
+    """The memory of one caller at a time. Only `with` on a plain lock is safe from Ctrl-C."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.memory: tuple[Array, Array] | None = None
+
+
 class TunedEngine(Engine):
     """One caller gets all `threads`. Several share them, each with an arena of its own, and one set of weights."""
 
@@ -29,9 +37,8 @@ class TunedEngine(Engine):
     def __init__(self, graph: Frozen, threads: int, processor: Processor | None = None) -> None:
         self._plan = Plan(graph, processor or host(), threads)
         self.threads = threads
-        self._callers = 0
-        self._turn = threading.Condition()
-        self._workspaces: list[tuple[Array, Array]] = []
+        self._seats = [_Seat() for _ in range(threads)]
+        self._process = os.getpid()
 
     def forward(self, x: Array, state: State | None = None) -> tuple[list[Array], State]:
         return self._run_each([partial(self._copy, item) for item in x], state)
@@ -65,25 +72,41 @@ class TunedEngine(Engine):
     def _run(
         self, load: Loader, state: State, callers: int, after_step: Callable[[], None] | None = None
     ) -> list[Array]:
+        if self._process != os.getpid():  # Those who sat there when the parent forked will never leave.
+            self._seats, self._process = [_Seat() for _ in self._seats], os.getpid()
+        plan, seats = self._plan, self._seats
+        seat = next((seat for seat in seats if not seat.lock.locked()), seats[threading.get_native_id() % len(seats)])
+        with seat.lock:
+            memory, seat.memory = seat.memory, None  # After Ctrl-C, helpers may still be writing to it.
+            arena, scratches = memory or (
+                aligned_zeros(plan.arena_size),
+                aligned_zeros(self.threads, plan.scratch_size),
+            )
+            threads = max(1, self.threads // max(callers, sum(seat.lock.locked() for seat in seats)))
+            outputs = self._run_stages(arena, scratches[:threads], load(arena), state, after_step)
+            seat.memory = arena, scratches
+        return outputs
+
+    def _run_stages(
+        self, arena: Array, scratches: Array, inputs: object, state: State, after_step: Callable[[], None] | None
+    ) -> list[Array]:
         plan = self._plan
         arrays = dict(plan.constants)
         for index, (number, shape) in enumerate(plan.states):
             arrays[number] = state[index] if state else np.zeros(shape, np.float32)
-        with self._workspace(callers) as (arena, scratches):
-            _referenced = load(arena)
-            for stage in plan.stages:
-                for number, part in stage.uploads.items():
-                    part.view(arena)[...] = arrays[number][0]
-                if stage.program.steps:
-                    stage.program.run(arena, scratches, after_step)
-                for number, parts in stage.downloads.items():
-                    views = [part.view(arena) for part in parts]
-                    arrays[number] = (views[0].copy(order="K") if len(views) == 1 else np.concatenate(views))[None]
-                if stage.delegated:
-                    session, inputs, outputs = stage.delegated
-                    arrays.update(zip(outputs, session(*(arrays[number] for number in inputs)), strict=True))
-                    if after_step:
-                        after_step()
+        for stage in plan.stages:
+            for number, part in stage.uploads.items():
+                part.view(arena)[...] = arrays[number][0]
+            if stage.program.steps:
+                stage.program.run(arena, scratches, inputs, after_step)
+            for number, parts in stage.downloads.items():
+                views = [part.view(arena) for part in parts]
+                arrays[number] = (views[0].copy(order="K") if len(views) == 1 else np.concatenate(views))[None]
+            if stage.delegated:
+                session, numbers, outputs = stage.delegated
+                arrays.update(zip(outputs, session(*(arrays[number] for number in numbers)), strict=True))
+                if after_step:
+                    after_step()
         return [arrays[number] for number in plan.outputs]
 
     def _copy(self, x: Array, arena: Array) -> object:
@@ -104,27 +127,7 @@ class TunedEngine(Engine):
         tables = columns.near, columns.far, rows.near, rows.far, columns.share, rows.share
         place = image.offsets[rows.start, columns.start], len(columns.near), len(rows.near)
         self._set_job(arena, [address(pixels), *pixels.strides, *place, *map(address, tables), 0, 0, 0, 0])
-        return tables
+        return pixels, tables
 
     def _set_job(self, arena: Array, words: list[int]) -> None:
         arena[self._plan.job :][: 2 * JOB_WORDS].view(np.int64)[:] = words
-
-    @contextmanager
-    def _workspace(self, callers: int) -> Iterator[tuple[Array, Array]]:
-        with self._turn:
-            self._turn.wait_for(lambda: self._callers < self.threads)
-            self._callers += 1
-            threads = max(1, self.threads // max(callers, self._callers))
-            spare = self._workspaces.pop() if self._workspaces else None
-        try:
-            plan = self._plan
-            arena, scratches = spare or (
-                aligned_zeros(plan.arena_size),
-                aligned_zeros(self.threads, plan.scratch_size),
-            )
-            yield arena, scratches[:threads]
-            self._workspaces.append((arena, scratches))  # Not after Ctrl-C, when helpers may still be writing to it.
-        finally:
-            with self._turn:
-                self._callers -= 1
-                self._turn.notify()

@@ -3,10 +3,11 @@
 import ctypes
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,7 @@ class Program:
         self._worker = _ENTRY(address_of(Worker(), processor))
         self._records: list[list[int]] = []
         self._starts = [0]
+        self._tables: tuple[Array, Array] | None = None
         self._arrays: list[Array] = []  # The records hold only their addresses.
 
     def add(self, layer: int, method: str, kernel: Kernel, tasks: Iterable[Task], processor: Processor) -> None:
@@ -86,9 +88,14 @@ class Program:
         self._starts.append(len(self._records))
         self.steps.append((layer, method))
 
-    def run(self, arena: Array, scratches: Array, after_step: Callable[[], None] | None = None) -> None:
-        """Run with one thread for each row of `scratches`."""
-        tasks, starts = self._tables
+    def run(
+        self, arena: Array, scratches: Array, inputs: object = None, after_step: Callable[[], None] | None = None
+    ) -> None:
+        """Run with one thread for each row of `scratches`. `inputs` are the arrays that the arena has addresses of."""
+        tasks, starts = self._tables = self._tables or (
+            np.array(self._records, np.int64),
+            np.array(self._starts, np.int64),
+        )
         counters = np.zeros((1 + len(tasks)) * _WORDS_PER_LINE, np.int64)
         callback = _CALLBACK(after_step) if after_step else None
 
@@ -98,14 +105,32 @@ class Program:
             words = np.array([*common, thread, len(scratches), _give_way(), tick], np.int64)
             self._worker(address(words), address(arena), address(scratches[thread]))
 
-        helpers = [_helpers().submit(work, thread) for thread in range(1, len(scratches))]
+        # A helper that comes late finds every task claimed. After Ctrl-C, the helpers finish the pass on their own.
+        _helpers(os.getpid()).start([partial(work, thread) for thread in range(1, len(scratches))], inputs)
         work(0)
-        for helper in helpers:
-            helper.cancel()  # One that is under way finds every task claimed, and touches the arena no more.
 
-    @cached_property
-    def _tables(self) -> tuple[Array, Array]:
-        return np.array(self._records, np.int64), np.array(self._starts, np.int64)
+
+class _Helpers:
+    """Unlike a `ThreadPoolExecutor`, these threads outlast the main thread."""
+
+    def __init__(self) -> None:
+        self._jobs = SimpleQueue[tuple[Callable[[], None], object]]()
+        self._threads: list[threading.Thread] = []
+
+    def start(self, jobs: list[Callable[[], None]], inputs: object) -> None:
+        """`inputs` are kept alive until the jobs have run."""
+        while len(self._threads) < len(jobs):
+            thread = threading.Thread(target=self._help, name="darknet-py", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        for job in jobs:
+            self._jobs.put((job, inputs))
+
+    def _help(self) -> None:
+        while True:
+            job, inputs = self._jobs.get()
+            job()
+            del job, inputs
 
 
 def address(array: Array) -> int:
@@ -121,8 +146,9 @@ def aligned_zeros(*shape: int) -> Array:
 
 
 @cache
-def _helpers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), "darknet-py")
+def _helpers(process: int) -> _Helpers:
+    """A forked process has none of its parent's threads."""
+    return _Helpers()
 
 
 @cache
@@ -134,7 +160,3 @@ def _give_way() -> int:
 
 def _function_address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_helpers.cache_clear)

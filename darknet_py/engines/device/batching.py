@@ -23,7 +23,8 @@ class Batcher(Generic[Kind, Request, Answer]):
 
     def __init__(self) -> None:
         self._waiting: list[_Job[Kind, Request, Answer]] = []
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()  # Unlike `with` on a condition, `with` on a lock is safe from Ctrl-C.
+        self._changed = threading.Condition(self._lock)
         self._server: int | None = None
 
     def __call__(
@@ -31,7 +32,7 @@ class Batcher(Generic[Kind, Request, Answer]):
     ) -> list[Answer]:
         """`serve` may answer only the first few, or none. If it raises, the other callers try for themselves."""
         own = [_Job[Kind, Request, Answer](kind, request) for request in requests]
-        with self._changed:
+        with self._lock:
             self._waiting += own
         try:
             while batch := self._next_batch(own):
@@ -45,7 +46,7 @@ class Batcher(Generic[Kind, Request, Answer]):
 
     def _next_batch(self, own: list[_Job[Kind, Request, Answer]]) -> list[_Job[Kind, Request, Answer]]:
         """Empty once `own` are all answered."""
-        with self._changed:
+        with self._lock:
             while not all(job.done for job in own):
                 if self._server is None:
                     self._server = threading.get_ident()
@@ -54,7 +55,7 @@ class Batcher(Generic[Kind, Request, Answer]):
         return []
 
     def _end_turn(self, withdrawn: Sequence[_Job[Kind, Request, Answer]] = ()) -> None:
-        with self._changed:
+        with self._lock:
             self._waiting = [job for job in self._waiting if not job.done and job not in withdrawn]
             if self._server == threading.get_ident():
                 self._server = None

@@ -107,4 +107,5 @@ def compiling_in_parallel(work: Callable[[], object]) -> None:
         with ThreadPoolExecutor(allowed_cores()) as pool, triton.AsyncCompileMode(pool, ignore_errors=True):
             work()
 
-    contextvars.copy_context().run(run)  # Triton stays in that mode if `work` raises.
+    with suppress(RuntimeError):  # The pool takes no work after the main thread has ended.
+        contextvars.copy_context().run(run)  # Triton stays in that mode if `work` raises.
