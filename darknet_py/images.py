@@ -46,7 +46,8 @@ def read_image(source: Source, channels: int = 3) -> Image.Image:
             # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is to be turned.
             with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
                 image = _from_image(Image.open(file), channels)
-            image.info = {}  # Saving would pass some of it on, such as the place where a photograph was taken.
+            # Saving would pass some of it on, such as the place where a photograph was taken. WebP needs its timestamp.
+            image.info = {key: value for key, value in image.info.items() if key == "timestamp"}
             return image
         except UnidentifiedImageError:
             raise ImageError(f"{name}: not a picture in any format that Pillow reads") from None

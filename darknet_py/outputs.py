@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from math import ceil, floor
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
-import numpy as np
 from PIL import Image, PngImagePlugin
 
 from darknet_py import coco
@@ -24,7 +24,6 @@ from darknet_py.writing import (
     COCO_RESULTS,
     CROPPED,
     DRAWN,
-    LABELS,
     check_named,
     is_ours,
     remove_ours,
@@ -99,6 +98,8 @@ class Outputs(ExitStack):
                 self._add_to_coco(json.dumps(record))
         if wanted.labels:
             path = wanted.folder / f"{names.label_stem}{number}.txt"
+            if path.exists() and _identity(path) in self._taken:
+                raise LabelExistsError(f"{path} is an input, and is kept")
             picture = None if found.frame or not found.source else Path(found.source)
             save_labels(label_text(found), path, picture, wanted.overwrite, "--overwrite")
         return saved if wanted.pictures else None
@@ -135,8 +136,8 @@ class Outputs(ExitStack):
     def _write_crops(self, found: Detections, stem: str) -> None:
         image = found.picture()
         for number, row in enumerate(found, start=1):
-            left, top = np.floor(row.xyxy[:2]).astype(int)
-            right, bottom = np.ceil(row.xyxy[2:]).astype(int)
+            left, top = map(floor, row.xyxy[:2])
+            right, bottom = map(ceil, row.xyxy[2:])
             path = self._wanted.folder / "crops" / file_name(row.name) / f"{stem}_{number}.jpg"
             if not self._is_free(path):
                 raise DarknetError(f"{path} is an input, or was not saved by darknet-py; choose another --output")
@@ -197,7 +198,6 @@ def save_labels(text: str, path: Path, picture: Path | None, overwrite: bool, fl
             return
         if not overwrite and (is_in_data_set or not is_ours(path)):
             raise LabelExistsError(f"{path} exists and is kept; {flag} replaces label files")
-    check_named(path, LABELS)
     write_text(path, text)
 
 

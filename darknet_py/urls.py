@@ -15,7 +15,7 @@ def without_secrets(text: str) -> str:
 
 def _hide(address: str) -> str:
     # People type passwords as they are, with any of / ? # @ in them.
-    if not re.match(r"[^:@/]*(:\d+)?/", address) and "@" in address:
+    if not re.match(r"[^:@/?]*(:\d+)?[/?]", address) and "@" in address:
         login, _, address = address.rpartition("@")
         user, colon, _ = login.partition(":")
         return f"{user + colon if colon else ''}***@{_hide_parameters(address)}"

@@ -29,6 +29,14 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def usual_engine(request, monkeypatch):
+    """The tests' models and jobs are so small that `auto` would leave them all to ONNX Runtime."""
+    if not request.node.get_closest_marker("real_choice"):
+        monkeypatch.setattr("darknet_py.engines.cpu.planner._FEWEST_PRODUCTS", 0)
+        monkeypatch.setattr("darknet_py.engines.choice._FEW_PICTURES", 0)
+
+
+@pytest.fixture(autouse=True)
 def no_real_downloads(monkeypatch):
     from darknet_py import zoo
 

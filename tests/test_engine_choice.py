@@ -14,6 +14,8 @@ from darknet_py.engines.pytorch import torch_device
 from darknet_py.model import open_model
 from tests.support import ROOT, needs_gpu, write_model
 
+pytestmark = pytest.mark.real_choice
+
 
 def chosen(name, pictures, **given):
     network = open_model(ROOT / "cfg" / f"{name}.cfg").network

@@ -1,9 +1,11 @@
 import io
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -20,8 +22,10 @@ import darknet_py as dn
 from darknet_py.boxes import corners, suppress
 from darknet_py.evaluate import Evaluation, evaluate
 from darknet_py.export import Options
+from darknet_py.export.checked import export
 from darknet_py.export.onnx_model import build_onnx
 from darknet_py.images import read_pixels
+from darknet_py.model import open_model
 from darknet_py.onnx_writer import graph as onnx_graph
 from darknet_py.onnx_writer import messages
 from darknet_py.resize import Fit, resize
@@ -39,6 +43,7 @@ from tests.support import (
     write_model,
 )
 
+QEMU = "qemu-x86_64-static"
 X = torch.rand(3, 3, 32, 96, generator=torch.Generator().manual_seed(0))
 
 
@@ -182,6 +187,13 @@ def test_a_file_that_the_user_did_not_name_is_not_lost(model, output, beside):
         assert Path(path) in model.export(path).files
 
 
+def test_exporting_leaves_the_models_arrays_as_they_were():
+    source = open_model(*write_model())
+    held = replace(source, arrays=dict(source.arrays))
+    export(held, "out.onnx", Options())
+    assert all(np.array_equal(held.arrays[key], array) for key, array in source.arrays.items())
+
+
 def test_reclass_beside_its_list_as_windows_saves_it(model, capsys):
     Path("mine.names").write_bytes(b"fox\r\nowl")
     assert (
@@ -308,6 +320,25 @@ def test_other_runtimes_find_darknets_detections(name):
             assert corpus.check_detections(rows(detect_with(forward, detector, SHARED / image)), expected) == []
         found = np.column_stack(whole.run(None, {"picture": read_pixels(SHARED / image)}))
         assert corpus.check_detections(found, expected) == []
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which(QEMU), reason=f"needs {QEMU} on x86-64")
+def test_int8_does_not_saturate_on_a_processor_without_vnni():
+    """The largest weights meet the brightest pixels, in a grey, a depthwise and a dense convolution."""
+    layers = "[conv] filters=32 size=3 activation=relu [conv] filters=32 groups=32 size=3 activation=relu"
+    head = "[conv] filters=32 activation=relu [conv] filters=7 activation=linear [yolo] classes=2 anchors=4,4"
+    model = dn.load(*write_model(f"{layers} {head}", "width=8 height=8 channels=1"))
+    for name, parameter in model.named_parameters():
+        parameter.data.fill_(1 / parameter[0].numel() if name.endswith("weight") else 0)
+    Path("photos").mkdir()
+    Image.new("L", (8, 8), 255).save("photos/white.png")
+    model.export("out.onnx", precision="int8", calibration="photos", raw=True)
+    script = (
+        "import numpy, onnxruntime; session = onnxruntime.InferenceSession('out.onnx'); "
+        "print(session.run(None, {'input': numpy.ones((1, 1, 8, 8), 'f')})[0].min())"
+    )
+    done = subprocess.run([QEMU, "-cpu", "Haswell", sys.executable, "-c", script], capture_output=True, check=True)
+    assert float(done.stdout) == pytest.approx(1, abs=0.02)
 
 
 @needs_corpus

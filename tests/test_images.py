@@ -1,6 +1,7 @@
 """Pixels in: decoding and resizing."""
 
 import io
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
 import darknet_py as dn
 from darknet_py.engines import Settings, start_engine
@@ -121,3 +122,17 @@ def test_crop_scales_the_short_side_to_the_networks_width(network_input):
 def test_views_of_arrays_are_read_in_their_own_order(network_input):
     view = picture()[::2, ::-1, ::-1]
     assert np.array_equal(network_input(view, "stretch"), network_input(view.copy(), "stretch"))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp"])
+def test_every_orientation_is_read_despite_a_tag_of_the_wrong_type(orientation, suffix):
+    def saved(name, *tags):
+        exif = b"Exif\0\0II*\0\x08\0\0\0" + struct.pack("<H", len(tags)) + b"".join(tags) + bytes(4)
+        Image.fromarray(picture(20, 12)).save(name + suffix, exif=exif)
+        return name + suffix
+
+    turn, resolution_as_text = struct.pack("<HHII", 274, 3, 1, orientation), struct.pack("<HHI4s", 282, 2, 3, b"72")
+    expected = ImageOps.exif_transpose(Image.open(saved("clean", turn)))
+    for source in (odd := saved("odd", turn, resolution_as_text), read_image(Image.open(odd))):
+        np.testing.assert_array_equal(read_pixels(source), expected)

@@ -65,9 +65,6 @@ def squares(monkeypatch):
     Path("list.txt").write_text("\n".join(paths))
     Path("obj.names").write_text("red\nblue\n")
     Path("obj.data").write_text("train=list.txt\nvalid=list.txt\nnames=obj.names\nbackup=backup\n")
-    threads = torch.get_num_threads()
-    yield
-    torch.set_num_threads(threads)
 
 
 def run(layers=YOLO, net=NET, weights=None, said=None, **options):
@@ -216,6 +213,20 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one():
     assert "Iterations 1 to" not in resumed.stderr
     assert "to 80" in resumed.stderr
     assert Path("out/last.weights").read_bytes() == Path("whole/last.weights").read_bytes()
+
+
+def test_resuming_on_other_labels_scores_the_best_weights_afresh():
+    first = run().history.best
+    for path in Path().glob("*[0-9].txt"):
+        path.write_text(f"{1 - int(path.read_text()[0])}{path.read_text()[1:]}")
+    history = run(resume=True, iterations=201).history
+    assert history.best < first / 2
+    assert [iteration for iteration, _ in history.scores] == [200, 201]
+
+
+def test_the_trained_model_has_no_hooks_left():
+    model = run(YOLO.replace("leaky", "leaky onlyforward=1", 1), iterations=1).model
+    assert model.module_list[0](torch.rand(1, 3, 32, 32)).requires_grad
 
 
 def test_a_checkpoint_of_version_1_resumes():

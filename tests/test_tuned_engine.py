@@ -15,7 +15,8 @@ import darknet_py as dn
 from darknet_py.engines.base import Frozen
 from darknet_py.engines.cpu import TunedEngine, compiler, convolution, kernels, program
 from darknet_py.engines.cpu.winograd import Tile
-from tests.support import cli, picture, write_model
+from darknet_py.zoo import DEMO_PICTURE
+from tests.support import ROOT, cli, picture, write_model
 
 BLOCK = """
 [conv] filters=24 size=3 pad=1 activation=mish
@@ -73,6 +74,7 @@ def test_kernels_compile_for_arm(triple):
         assert b"kernel" in compiler.compile_for(arm, compiler.source_of(kernel, arm))
 
 
+@pytest.mark.real_choice
 def test_auto_picks_by_model_and_job():
     assert [dn.Detector("shapes", size=side).engine.name for side in (192, 32)] == ["tuned", "onnx"]
     assert dn.Classifier(*write_model("[lstm] output=4 [softmax]")).engine.name == "onnx"
@@ -80,7 +82,7 @@ def test_auto_picks_by_model_and_job():
 
 def test_compiling_is_announced_once_and_a_damaged_cache_is_mended():
     Path("file").touch()
-    script = "import darknet_py as dn, numpy; print(dn.Detector('shapes')(numpy.ones((9, 9), 'u1')))"
+    script = f"import darknet_py as dn; print(list(dn.Detector('shapes')({str(DEMO_PICTURE)!r})))"
 
     def run(cache="cache"):
         environment = {**os.environ, "DARKNET_PY_CACHE": cache}
@@ -91,6 +93,7 @@ def test_compiling_is_announced_once_and_a_damaged_cache_is_mended():
 
     result, announced = run()
     assert announced
+    assert "circle" in result
     assert run() == (result, False)
     for entry in Path("cache/kernels").iterdir():
         entry.write_bytes(entry.read_bytes()[:-40])
@@ -116,6 +119,14 @@ def test_memory_stays_flat_over_changing_sizes_and_reloads():
     before = resident()
     work()
     assert resident() - before < 20 << 20
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses mprotect")
+@pytest.mark.parametrize("end", ["start", "end"])
+def test_kernels_stay_inside_their_buffers(end):
+    command = [sys.executable, "-X", "faulthandler", "-m", "tests.guarded", end]
+    done = subprocess.run(command, env={**os.environ, "PYTHONPATH": str(ROOT)}, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "121\n"), done.stderr
 
 
 def test_bench_profiles_layers_and_races_the_peers(capsys):

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import threading
+import traceback
 from fractions import Fraction
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -81,17 +82,63 @@ def test_a_video_goes_on_after_a_damaged_frame(model, capsys):
     assert "clip.mp4: 1 damaged frames were left out" in err
 
 
-def test_a_stream_url(model, monkeypatch):
+@pytest.fixture
+def url(monkeypatch):
+    """Of a clip on a local server, with a password and a token."""
+
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
     write_video("clip.mp4")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=".")) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=".")) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        found = list(dn.Detector(*model).stream(f"http://me:secret@127.0.0.1:{server.server_port}/clip.mp4"))
-        with pytest.raises(dn.DarknetError, match=r"^http://me:\*\*\*@127.0.0.1:\d+/none.mp4"):
-            list(dn.Detector(*model).stream(f"http://me:secret@127.0.0.1:{server.server_port}/none.mp4"))
+        yield f"http://me:secret@127.0.0.1:{server.server_port}/clip.mp4?channel=1&pwd=secret"
         server.shutdown()
+
+
+def test_a_stream_url_is_read_and_its_credentials_are_not_shown(model, url, capsys):
+    found = list(dn.Detector(*model).stream(url))
     assert [each.frame.number for each in found] == list(range(6))
-    assert "secret" not in json.dumps(found[0].to_dict())
+    assert found[0].source == url.replace("secret", "***")
+    missing = url.replace("clip", "none")
+    for work in (lambda: list(dn.Detector(*model).stream(missing)), lambda: dn.Detector(*model)(missing)):
+        with pytest.raises(dn.DarknetError, match=r"^http://me:\*\*\*@127.0.0.1:\d+/none.mp4") as caught:
+            work()
+        assert "secret" not in "".join(traceback.format_exception(caught.value))
+    Path("list.txt").write_text(url)
+    for operands in ([*model, url, "--labels"], [*model, "list.txt"], [url], ["shapes.cfg", url]):
+        assert "secret" not in str([cli(capsys, "detect", *operands), os.listdir("predictions")])
+
+
+@pytest.mark.parametrize(
+    ("address", "shown"),
+    [
+        ("rtsp://cam:554/live?channel=1&subtype=0", "rtsp://cam:554/live?channel=1&subtype=0"),
+        ("rtsp://admin:p/a?s#s@w d@cam/live", "rtsp://admin:***@cam/live"),
+        ("https://t0ken@cam/a.mp4", "https://***@cam/a.mp4"),
+        ("http://cam/v.cgi?loginuse=me&loginpas=a/b=&fps=5", "http://cam/v.cgi?loginuse=***&loginpas=***&fps=5"),
+        ("http://cam/video?t0ken", "http://cam/video?***"),
+        ("rtsp://cam/user=admin&password=pw&channel=1", "rtsp://cam/user=***&password=***&channel=1"),
+        ("rtsp://cam/channel=1_password=pw.sdp", "rtsp://cam/channel=***"),
+        ("srt://cam:9000?passphrase=me@home", "srt://cam:9000?passphrase=***"),
+        ("a=b@c.mp4", "a=b@c.mp4"),
+    ],
+)
+def test_credentials_are_hidden_wherever_cameras_take_them(address, shown):
+    assert Video(address).name == shown
+
+
+def test_a_live_recording_never_replaces_an_earlier_one(model, url, capsys):
+    Path("obj.data").write_text("classes=2")
+    for _ in range(2):
+        assert cli(capsys, "detect", *model, url)[0] == 0
+        assert cli(capsys, "detect", *model, url, "--labels", "--no-save", "--output", "labels")[0] == 0
+        flags = ["-out_filename", "predictions/out.mp4", "-prefix", "frames/f"]
+        assert cli(capsys, "detector", "demo", "obj.data", *model, url, *flags)[0] == 0
+    assert sorted(os.listdir("predictions")) == ["clip-2.mp4", "clip.mp4", "out-2.mp4", "out.mp4"]
+    assert len(os.listdir("labels")) == len(os.listdir("frames")) == 12
 
 
 def test_a_missing_camera_is_named(model):
@@ -109,14 +156,15 @@ def test_state_is_carried_through_one_video_only():
     assert not np.array_equal(found[1], rows(detector(second)))
 
 
-def test_ctrl_c_leaves_whole_files(model):
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_being_stopped_leaves_whole_files(model, stop):
     write_video("long.mp4", frames=3000)
     command = [*DETECT, "long.mp4", "--json", "--coco", "found.json", "--threshold", "0.4"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         lines = [process.stdout.readline() for _ in range(20)]
-        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.Signals[stop])
         lines += process.stdout.readlines()
         assert "Traceback" not in process.stderr.read()
-    assert process.returncode == 130
+    assert process.returncode == 128 + signal.Signals[stop]
     assert 20 <= len(frames_of("predictions/long.mp4")) == len(lines) < 3000
     assert len(json.loads(Path("found.json").read_text())) == sum(len(json.loads(line)["detections"]) for line in lines)

@@ -64,6 +64,8 @@ def test_bad_mirrors_are_passed_over(mirrors, capsys):
     assert status == 0
     assert Path(out.strip()).read_bytes() == content
     assert os.listdir("cache/weights") == ["yolov4-tiny.weights"]
+    Path("usual").touch()
+    assert Path(out.strip()).stat().st_mode == Path("usual").stat().st_mode
 
 
 def test_failure_gives_the_urls_and_leaves_nothing(mirrors, capsys):

@@ -82,9 +82,9 @@ def _same(a: Path, b: Path) -> bool:
 
 def _check_companions(companions: list[Path], path: Path, inputs: list[StrPath | None]) -> None:
     """Where `path` is new, even a file of ours that is in the way belongs to another model."""
-    check_derived(companions, inputs)
     if not path.exists() and (taken := next(filter(Path.exists, companions), None)):
         raise DarknetError(f"{path} goes with a new {taken}, but that exists; move it, or choose another name")
+    check_derived(companions, inputs)
 
 
 def _check_options(network: Network, path: Path, options: Options) -> None:

@@ -57,11 +57,22 @@ def quantise(model: onnx.ModelProto, network: Network, options: Options) -> onnx
             # x86 without VNNI adds pairs of products in 16 bits, which weights of more than 7 bits would saturate.
             reduce_range=True,
             # The ranges of a typical picture leave finer steps than the extremes of all of them.
-            extra_options={"CalibMovingAverage": True},
+            extra_options={"CalibMovingAverage": True, "TensorQuantOverrides": _eight_bit_weights(model)},
             activation_type=QuantType.QUInt8,
             weight_type=QuantType.QInt8,
         )
         return onnx.load(Path(folder, "int8.onnx"))
+
+
+def _eight_bit_weights(model: onnx.ModelProto) -> dict[str, list[dict[str, int]]]:
+    """Depthwise kernels add no such pairs, and small networks need the eighth bit there."""
+    shapes = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
+    return {
+        node.input[1]: [{"axis": 0, "reduce_range": False}]
+        for node in model.graph.node
+        for attribute in node.attribute
+        if attribute.name == "group" and attribute.i > 1 and shapes.get(node.input[1], ())[:2] == (attribute.i, 1)
+    }
 
 
 @contextmanager

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import type_before_parametrizations
 
+from darknet_py import zoo
+from darknet_py.bundle import is_bundle
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.export import Options, Report
 from darknet_py.files import StrPath
@@ -162,5 +164,7 @@ def load(cfg: StrPath, weights: StrPath | None = None, *, partial: bool = False,
     Without `weights` it is freshly initialised, following `torch.manual_seed`. With `partial`, the file may be a
     backbone that ends between two layers. `dialect` is "alexeyab" or "pjreddie", and overrides the file's own.
     """
-    seed = int(torch.randint(1 << 62, ())) if weights is None or partial else 0
+    # Only fresh weights draw on the caller's random numbers.
+    is_fresh = partial or (not is_bundle(cfg) and zoo.resolve(cfg, weights)[1] is None)
+    seed = int(torch.randint(1 << 62, ())) if is_fresh else 0
     return Darknet(open_model(cfg, weights, dialect=dialect, partial=partial, seed=seed))

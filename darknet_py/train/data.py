@@ -1,7 +1,7 @@
 """The training set: checking it, and drawing augmented batches from it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +75,7 @@ class Examples:
         largest = period == 0 or iterations - 10 * period <= min(100, iterations // 10)
         return augment.multi_scale(self._network.size, keys, np.random.default_rng([self._seed, 1, period]), largest)
 
-    def batch(self, numbers: Sequence[int], size: Size, each: Callable[..., Iterator[augment.Example]] = map) -> Batch:
+    def batch(self, numbers: Sequence[int], size: Size, each: Callable[..., Iterable[augment.Example]] = map) -> Batch:
         examples = list(each(lambda number: self._example(number, size), numbers))
         pixels = np.stack([np.asarray(example.image).reshape(size[1], size[0], -1) for example in examples])
         return Batch(pixels, [example.labels for example in examples])

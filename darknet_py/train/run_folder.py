@@ -16,7 +16,7 @@ from PIL import Image
 from darknet_py.boxes import corners
 from darknet_py.drawing import Label, colour, draw_labels
 from darknet_py.errors import DarknetError, warn
-from darknet_py.files import reporting
+from darknet_py.files import StrPath, reporting
 from darknet_py.images import to_image
 from darknet_py.model import Model
 from darknet_py.nn import Darknet
@@ -82,7 +82,7 @@ class RunFolder:
             check_derived([*weights, self.checkpoint, self.chart])
         check_derived([*self._new_description(model), self.samples], inputs)
 
-    def holds(self, weights: Path | None) -> bool:
+    def holds(self, weights: StrPath | None) -> bool:
         ours = filter(Path.exists, [self.best, self.last, *self._darknets_weights()])
         return weights is not None and any(path.samefile(weights) for path in ours)
 

@@ -48,6 +48,10 @@ def _ignore(anything: object) -> None:
     pass
 
 
+def _to_stderr(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
 class Progress(NamedTuple):
     """`score` is mAP@0.5 or top-1 accuracy, if it was measured after this iteration."""
 
@@ -76,7 +80,7 @@ def train(
     data: StrPath,
     output: StrPath,
     on_step: Callable[[Progress], None] = _ignore,
-    say: Callable[[str], None] = partial(print, file=sys.stderr),  # noqa: B008
+    say: Callable[[str], None] = _to_stderr,
     **options: Any,
 ) -> Result:
     """Train on a .data file, a list file, a folder or a COCO JSON, and write the results into `output`.
@@ -123,6 +127,7 @@ class _Run:
         options = self.options
         self.threads = options.threads or max(1, allowed_cores() // team.on_this_machine)
         seed = team.leaders(secrets.randbits(31) if options.seed is None else options.seed % 2**63)
+        self.to_beat = 0.0
         self.history = History(**saved["history"]) if saved else History(seed)
 
         names = options.names or names_in(data)
@@ -131,7 +136,7 @@ class _Run:
         network, reader = start.network, Reader(start.network)
         self.names = class_names(start, start.names)
         if team.leads:
-            goes_on = bool(saved) or (options.as_darknet and self.files.holds(start.weights_path))
+            goes_on = bool(saved) or (options.as_darknet and self.files.holds(weights))
             self.files.check(start, [network.cfg.path, data], goes_on)
         self.schedule = options.applied_to(reader.schedule(), say)
         if self.schedule.batch < team.size:
@@ -219,14 +224,13 @@ class _Run:
 
     def _rank_earlier_best(self) -> None:
         """A run that goes on replaces its best weights only with ones that are better on today's data."""
-        history, score = self.history, None
+        history = self.history
         with suppress(WeightsError), warnings.catch_warnings(action="ignore", category=DarknetWarning):
-            score = self._score(assemble(self.model.network.cfg, WeightsFile(self.files.best), self.options.dialect))
-        if history.best is not None and score is not None and abs(score - history.best) < _SAME_SCORE:
-            return
-        if history.scores and score is not None:
-            self.say(f"The best weights scored {history.best:.4f}, but {score:.4f} on this data; scores start afresh.")
-        history.scores = [] if score is None else [(history.iteration, score)]
+            best = assemble(self.model.network.cfg, WeightsFile(self.files.best), self.options.dialect)
+            self.to_beat = self._score(best)
+            if history.best is None or abs(self.to_beat - history.best) > _SAME_SCORE:
+                self.say(f"The best weights so far score {self.to_beat:.4f} on this data.")
+                history.scores = [(history.iteration, self.to_beat)]
 
     def _restore(self, saved: dict[str, Any]) -> None:
         try:
@@ -276,7 +280,8 @@ class _Run:
     def _validate(self) -> float:
         self._check_weights()
         score = self._score(self.model)
-        if score >= (self.history.best or 0):
+        if score >= self.to_beat:
+            self.to_beat = score
             self.model.save_weights(self.files.best)
         self.history.scores.append((self.history.iteration, score))
         self.files.save_chart(self.history, self.schedule.max_batches, "mAP@0.5" if self.model.heads else "accuracy")
