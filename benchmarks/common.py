@@ -9,7 +9,7 @@ from statistics import median
 from darknet_py import zoo
 from darknet_py.benchmark import lifelike
 from darknet_py.model import open_model
-from darknet_py.weights import write_weights
+from darknet_py.weights.file import write_weights
 
 ROOT = Path(__file__).parents[1]
 CORPUS = Path(os.environ.get("CORPUS", ROOT.parent / "shared" / "corpus"))

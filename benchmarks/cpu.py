@@ -8,9 +8,9 @@ from pathlib import Path
 import darknet_py as dn
 from benchmarks.common import DARKNET_PY, PHOTO, ROOT, model_files, race_processes, row, run_process, table
 from darknet_py.benchmark import OURS, detection_jobs, forward_jobs, race
-from darknet_py.engines.base import allowed_cores
-from darknet_py.images import read_pixels
 from darknet_py.model import open_model
+from darknet_py.pictures.images import read_pixels
+from darknet_py.support.cores import allowed_cores
 
 SIDES = {"yolov3": 416, "yolov4": 416, "yolov4-tiny": 416, "yolov7": 640, "yolo-fastest": 320, "yoloface": 320}
 ROUNDS = 7

@@ -25,12 +25,12 @@ import darknet_py as dn
 from benchmarks.common import CORPUS, PHOTO, ROOT, model_files, row, table
 from benchmarks.folders import link_pictures
 from darknet_py.benchmark import race
-from darknet_py.boxes import suppress
 from darknet_py.engines.device.capture import Recorder
 from darknet_py.evaluate import evaluate
-from darknet_py.images import read_pixels
+from darknet_py.model.summary import flops
 from darknet_py.nn.boxes import edges
-from darknet_py.summary import flops
+from darknet_py.pictures.boxes import suppress
+from darknet_py.pictures.images import read_pixels
 from darknet_py.train.trainer import train
 from tests import corpus
 

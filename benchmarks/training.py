@@ -15,7 +15,7 @@ import torch
 
 import darknet_py as dn
 from benchmarks.common import ROOT, row, table
-from darknet_py.datasets import read_dataset
+from darknet_py.datasets.reading import read_dataset
 from darknet_py.train.data import Examples
 from darknet_py.train.recipe import Reader
 from darknet_py.train.trainer import train

@@ -9,9 +9,9 @@ import darknet_py as dn
 from benchmarks.common import CORPUS, PHOTO, ROOT, model_files, row, table
 from darknet_py.benchmark import OURS, detection_jobs, forward_jobs, lifelike, race
 from darknet_py.engines import Settings, start_engine
-from darknet_py.engines.base import allowed_cores
-from darknet_py.images import read_pixels
 from darknet_py.model import open_model
+from darknet_py.pictures.images import read_pixels
+from darknet_py.support.cores import allowed_cores
 
 CORES = allowed_cores()
 SHAPES = [

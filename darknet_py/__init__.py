@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from darknet_py.errors import DarknetError, DarknetWarning
+from darknet_py.support.errors import DarknetError, DarknetWarning
 
 if TYPE_CHECKING:
     from darknet_py.classifier import Classifier

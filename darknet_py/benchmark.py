@@ -18,10 +18,11 @@ from darknet_py.detector import Detector
 from darknet_py.engines import Engine
 from darknet_py.export import Options
 from darknet_py.export.onnx_model import build_onnx
-from darknet_py.graph import Array, ops
+from darknet_py.graph import ops
 from darknet_py.model import Model
-from darknet_py.resize import Size
-from darknet_py.weights import LazyArrays
+from darknet_py.pictures.resize import Size
+from darknet_py.support.arrays import Array
+from darknet_py.weights.file import LazyArrays
 
 Job = Callable[[], object]
 

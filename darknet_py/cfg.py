@@ -4,12 +4,12 @@ import io
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
 
-from darknet_py import limits
-from darknet_py.errors import CfgError
-from darknet_py.files import StrPath, reporting
+from darknet_py.support import limits
+from darknet_py.support.errors import CfgError
+from darknet_py.support.files import StrPath, reporting
+from darknet_py.support.spelling import suggestion
 
 _COMMENT = re.compile(r"[#;].*")
 # Like atoi and atof, take the longest prefix that is a number.
@@ -112,12 +112,6 @@ def _refuse_other_files(text: str, path: Path) -> None:
         raise CfgError(f"{path}:1: an HTML page, not a cfg; download the raw file")
     if len(text) > limits.CFG_BYTES:
         raise CfgError(f"{path}: longer than the limit of {limits.CFG_BYTES:,} characters for a cfg")
-
-
-def suggestion(word: str, choices: Collection[str]) -> str:
-    """The closest of `choices` as a question, or else all of them."""
-    close = get_close_matches(word, choices, n=1, cutoff=0.8)
-    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(sorted(choices))}."
 
 
 class Options:

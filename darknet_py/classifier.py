@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, overload
 import numpy as np
 
 from darknet_py.engines import Settings
-from darknet_py.errors import DarknetError, ImageError
-from darknet_py.files import StrPath
 from darknet_py.graph import constant
-from darknet_py.images import Source
 from darknet_py.model import Model
-from darknet_py.names import Names
+from darknet_py.model.names import Names
 from darknet_py.network import Network
-from darknet_py.predictor import Inference, OnError, Predictor, held, name_of
-from darknet_py.resize import Size
+from darknet_py.pictures.images import Source
+from darknet_py.pictures.resize import Size
+from darknet_py.predict.predictor import Inference, OnError, Predictor, held, name_of
 from darknet_py.results import Classes
 from darknet_py.sources import Sources, Video, expand
+from darknet_py.support.errors import DarknetError, ImageError
+from darknet_py.support.files import StrPath
 
 if TYPE_CHECKING:
     from darknet_py.nn import Darknet

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_py import drawing
-from darknet_py.boxes import area, corners, intersection, suppress
-from darknet_py.candidates import CandidateFinder
-from darknet_py.data_file import DataFile
+from darknet_py.datasets.data_file import DataFile
 from darknet_py.engines import Settings, numbered_device
 from darknet_py.engines.base import State
-from darknet_py.errors import DarknetError
-from darknet_py.graph import Array
-from darknet_py.images import read_pixels, to_image
-from darknet_py.names import fit_names, read_names
-from darknet_py.predictor import Predictor
-from darknet_py.resize import Fit, Rule, resize
+from darknet_py.model.names import fit_names, read_names
+from darknet_py.pictures import drawing
+from darknet_py.pictures.boxes import area, corners, intersection, suppress
+from darknet_py.pictures.images import read_pixels, to_image
+from darknet_py.pictures.resize import Fit, Rule, resize
+from darknet_py.predict.candidates import CandidateFinder
+from darknet_py.predict.predictor import Predictor
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import DarknetError
 
 Text = str | bytes | os.PathLike[str]
 Found = tuple[str, Any, tuple[float, float, float, float]]

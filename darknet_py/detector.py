@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast, overload
 import numpy as np
 from PIL import Image
 
-from darknet_py import tiling
-from darknet_py.boxes import corners, suppress
-from darknet_py.candidates import CandidateFinder
 from darknet_py.engines import Settings
 from darknet_py.engines.base import Survivors
-from darknet_py.errors import DarknetError, ImageError
-from darknet_py.files import StrPath
-from darknet_py.graph import Array
-from darknet_py.images import Source, is_tensor, read_image
 from darknet_py.model import Model
-from darknet_py.names import Names, class_ids
+from darknet_py.model.names import Names, class_ids
 from darknet_py.network import Network
-from darknet_py.predictor import Inference, Input, OnError, Predictor, held, name_of, refuse
-from darknet_py.resize import Fit, Size, as_size
+from darknet_py.pictures.boxes import corners, suppress
+from darknet_py.pictures.images import Source, is_tensor, read_image
+from darknet_py.pictures.resize import Fit, Size, as_size
+from darknet_py.predict import tiling
+from darknet_py.predict.candidates import CandidateFinder
+from darknet_py.predict.predictor import Inference, Input, OnError, Predictor, held, name_of, refuse
 from darknet_py.results import Detections, Frame
 from darknet_py.sources import Sources, Video, expand
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import DarknetError, ImageError
+from darknet_py.support.files import StrPath
 
 if TYPE_CHECKING:
     from darknet_py.nn import Darknet
@@ -145,7 +145,7 @@ class Detector(Predictor):
                 yield partial(refuse, error)
 
     def _frame_jobs(self, video: Video, search: _Search, keep: bool) -> Iterator[Callable[[], Detections]]:
-        from darknet_py.video import read_frames
+        from darknet_py.sources.video import read_frames
 
         state = None
         for frame, pixels in read_frames(video):

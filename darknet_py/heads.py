@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.graph import Array, Value, apply, blank, concat, constant, ops
+from darknet_py.graph import Value, apply, blank, concat, constant, ops
+from darknet_py.support.arrays import Array
 from darknet_py.tree import Tree
 
 

@@ -6,12 +6,12 @@ from functools import cached_property
 from math import gcd, prod
 from typing import Literal
 
-from darknet_py import limits
 from darknet_py.cfg import Cfg, Note
-from darknet_py.errors import ShapeError
 from darknet_py.graph import Shape, Value, ops
 from darknet_py.heads import Head
-from darknet_py.resize import Rule
+from darknet_py.pictures.resize import Rule
+from darknet_py.support import limits
+from darknet_py.support.errors import ShapeError
 from darknet_py.tree import Tree
 
 Dialect = Literal["alexeyab", "pjreddie"]

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from darknet_py.errors import DarknetError
-from darknet_py.extras import needing
-from darknet_py.graph import Array
-from darknet_py.images import read_image
+from darknet_py.pictures.images import read_image
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import DarknetError
+from darknet_py.support.extras import needing
 
 if TYPE_CHECKING:
     import supervision
@@ -104,7 +104,7 @@ class Detections:
 
     def draw(self) -> Image.Image:
         """The picture with its boxes and labels."""
-        from darknet_py.drawing import draw
+        from darknet_py.pictures.drawing import draw
 
         image = self.picture()
         return draw(image.copy() if image is self.kept else image, self)

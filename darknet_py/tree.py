@@ -6,7 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
-from darknet_py.graph import Array, Value, concat, ops
+from darknet_py.graph import Value, concat, ops
+from darknet_py.support.arrays import Array
 
 _SOFTMAX = ops.Softmax()
 

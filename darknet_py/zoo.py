@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from darknet_py.cfg import suggestion
-from darknet_py.errors import DarknetError, WeightsError
-from darknet_py.files import StrPath, cache_folder, reporting
 from darknet_py.heads import Yolo
 from darknet_py.network import Network
-from darknet_py.writing import replacing
+from darknet_py.support.errors import DarknetError, WeightsError
+from darknet_py.support.files import StrPath, cache_folder, reporting
+from darknet_py.support.spelling import suggestion
+from darknet_py.support.writing import replacing
 
 _PACKAGE = Path(__file__).parent
 # A wheel has the checkout's cfg/, weights/ and examples/ inside the package.

@@ -14,7 +14,7 @@ import numpy as np
 from darknet_py.engines import Settings, start_engine
 from darknet_py.engines.cpu import convolution, engine, planner, program
 from darknet_py.model import open_model
-from darknet_py.resize import Fit
+from darknet_py.pictures.resize import Fit
 from tests import corpus
 from tests.support import picture, write_model
 from tests.test_tuned_engine import BLOCK

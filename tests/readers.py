@@ -10,15 +10,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from darknet_py.data_file import DataFile
-from darknet_py.datasets import as_coco, read_dataset
-from darknet_py.labels import read_labels
+from darknet_py.datasets.coco_json import as_coco
+from darknet_py.datasets.data_file import DataFile
+from darknet_py.datasets.labels import read_labels
+from darknet_py.datasets.reading import read_dataset
 from darknet_py.model import open_model
-from darknet_py.names import read_names
-from darknet_py.summary import summarise
+from darknet_py.model.names import read_names
+from darknet_py.model.summary import summarise
 from darknet_py.train.anchors import find_anchors
 from darknet_py.train.recipe import Reader, Updating
-from darknet_py.weights import write_weights
+from darknet_py.weights.file import write_weights
 
 _TRAINING = "[net] batch=4 subdivisions=2 max_batches=50 burn_in=5 power=2 policy="
 _POLICIES = ("steps steps=9,20 scales=.1,.1", "step step=3 scale=.5", "exp gamma=.9", "sigmoid gamma=1 step=9", "sgdr")

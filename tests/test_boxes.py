@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from darknet_py import boxes
-from darknet_py.boxes import corners, suppress
+from darknet_py.pictures import boxes
+from darknet_py.pictures.boxes import corners, suppress
 
 
 def naive_overlap(a, b, power):

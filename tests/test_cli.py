@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from darknet_py.drawing import colour
+from darknet_py.pictures.drawing import colour
 from tests.support import cli, picture, write_model
 
 

@@ -7,10 +7,10 @@ from PIL import Image
 
 import darknet_py as dn
 from darknet_py import zoo
-from darknet_py.datasets import read_dataset
+from darknet_py.datasets.reading import read_dataset
 from darknet_py.evaluate import Evaluation
 from darknet_py.evaluate.coco_ap import coco_scores
-from darknet_py.names import read_names
+from darknet_py.model.names import read_names
 from tests.support import cli, picture, write_model
 
 COCO_NAMES = read_names(zoo.FOLDER / "coco.names")

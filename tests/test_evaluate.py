@@ -11,7 +11,8 @@ from pycocotools.cocoeval import COCOeval
 
 import darknet_py as dn
 from darknet_py.compat.formats import map_lines
-from darknet_py.datasets import Dataset, Sample, read_dataset
+from darknet_py.datasets.reading import read_dataset
+from darknet_py.datasets.samples import Dataset, Sample
 from darknet_py.evaluate import Evaluation
 from darknet_py.evaluate.coco_ap import coco_scores
 from tests.support import SHARED, cli, needs_corpus, trained

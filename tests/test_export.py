@@ -19,16 +19,16 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import darknet_py as dn
-from darknet_py.boxes import corners, suppress
 from darknet_py.evaluate import Evaluation, evaluate
 from darknet_py.export import Options
 from darknet_py.export.checked import export
 from darknet_py.export.onnx_model import build_onnx
-from darknet_py.images import read_pixels
 from darknet_py.model import open_model
 from darknet_py.onnx_writer import graph as onnx_graph
 from darknet_py.onnx_writer import messages
-from darknet_py.resize import Fit, resize
+from darknet_py.pictures.boxes import corners, suppress
+from darknet_py.pictures.images import read_pixels
+from darknet_py.pictures.resize import Fit, resize
 from tests import corpus
 from tests.support import (
     ROOT,

@@ -17,7 +17,7 @@ START = """
 import os, random, signal, sys, threading, time
 import numpy as np
 import darknet_py as dn
-from darknet_py.images import read_pixels
+from darknet_py.pictures.images import read_pixels
 from darknet_py.zoo import DEMO_PICTURE
 
 detector, photo = dn.Detector("shapes", engine=sys.argv[1], threads=2), read_pixels(DEMO_PICTURE)

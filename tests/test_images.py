@@ -14,9 +14,9 @@ from PIL import Image, ImageOps
 
 import darknet_py as dn
 from darknet_py.engines import Settings, start_engine
-from darknet_py.images import read_image, read_pixels, to_image
 from darknet_py.model import open_model
-from darknet_py.resize import Fit
+from darknet_py.pictures.images import read_image, read_pixels, to_image
+from darknet_py.pictures.resize import Fit
 from tests.support import EVERY_ENGINE, picture, write_cfg
 
 GREY = picture()[..., 0]

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import darknet_py as dn
-from darknet_py import drawing
+from darknet_py.pictures import drawing
 from tests.support import (
     cli,
     picture,

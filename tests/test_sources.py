@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 import darknet_py as dn
-from darknet_py.boxes import area, intersection
+from darknet_py.pictures.boxes import area, intersection
 from tests.support import (
     DETECT,
     ROOT,

@@ -17,7 +17,7 @@ import pytest
 
 import darknet_py as dn
 from darknet_py.sources import Video
-from darknet_py.video import read_frames
+from darknet_py.sources.video import read_frames
 from tests.support import (
     DETECT,
     SMALL_DETECTOR,

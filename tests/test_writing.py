@@ -12,9 +12,9 @@ from PIL import Image
 import darknet_py as dn
 from darknet_py.cli.arguments import DARKNET_COMMANDS, parse
 from darknet_py.cli.signals import Stopped, stopping_cleanly, uninterrupted
-from darknet_py.datasets import read_dataset
+from darknet_py.datasets.reading import read_dataset
 from darknet_py.sources import expand, pictures_in
-from darknet_py.writing import is_ours, write_text
+from darknet_py.support.writing import is_ours, write_text
 from tests.support import cli, ignore_warnings, picture, write_model
 from tests.test_video import write_video
 

@@ -10,7 +10,7 @@ from importlib import import_module
 
 from darknet_py.cli.arguments import parse
 from darknet_py.cli.signals import Stopped, stopping_cleanly
-from darknet_py.errors import DarknetError, is_out_of_memory
+from darknet_py.support.errors import DarknetError, is_out_of_memory
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with stopping_cleanly(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
             warnings.filterwarnings("ignore", "Image size")  # Pillow doubts a picture of half its limit already.
-            status: int = import_module(f"darknet_py.cli.{args.command}").run(args)
+            status: int = import_module(f"darknet_py.cli.{args.module}").run(args)
         sys.stdout.flush()
     except DarknetError as error:
         return report(error)

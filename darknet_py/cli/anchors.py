@@ -1,10 +1,10 @@
 from argparse import Namespace
 
 from darknet_py.cli.operands import at_most_model
-from darknet_py.datasets import read_dataset
-from darknet_py.errors import DarknetError
+from darknet_py.datasets.reading import read_dataset
 from darknet_py.heads import Region, Yolo
 from darknet_py.model import open_model
+from darknet_py.support.errors import DarknetError
 from darknet_py.train.anchors import find_anchors
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from darknet_py import __version__
-from darknet_py.urls import without_secrets
+from darknet_py.support.urls import without_secrets
 
 DARKNET_COMMANDS = {"detector": ("test", "map", "valid", "demo", "train", "calc_anchors"), "classifier": ("predict",)}
 Group = argparse._ActionsContainer
@@ -32,7 +32,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         usage = f"darknet-py {name} {operands} [options]"
         sub = commands.add_parser(name, help=summary, description=summary, usage=usage, allow_abbrev=False)
         sub.add_argument("operands", nargs=nargs, metavar=operands, help=meaning)
-        sub.set_defaults(command=name)
+        sub.set_defaults(command=name, module=f"darknet.{name}" if name in (*DARKNET_COMMANDS, "partial") else name)
         return sub
 
     detect = command(

@@ -9,14 +9,14 @@ from darknet_py import benchmark
 from darknet_py.cli.operands import at_most_model
 from darknet_py.detector import Detector
 from darknet_py.engines import Settings, start_engine
-from darknet_py.engines.base import allowed_cores
 from darknet_py.engines.cpu import TunedEngine
-from darknet_py.errors import DarknetError
 from darknet_py.graph.ops import describe
 from darknet_py.model import Model, open_model
-from darknet_py.resize import Size
-from darknet_py.summary import flops
-from darknet_py.weights import write_weights
+from darknet_py.model.summary import flops
+from darknet_py.pictures.resize import Size
+from darknet_py.support.cores import allowed_cores
+from darknet_py.support.errors import DarknetError
+from darknet_py.weights.file import write_weights
 
 
 def run(args: Namespace) -> int:

@@ -3,7 +3,7 @@ from argparse import Namespace
 from darknet_py import zoo
 from darknet_py.cli import detect
 from darknet_py.cli.arguments import parse
-from darknet_py.urls import without_secrets
+from darknet_py.support.urls import without_secrets
 
 
 def run(args: Namespace) -> int:

@@ -8,7 +8,8 @@ from darknet_py.cli.operands import Job, runtime
 from darknet_py.cli.progress import progress_bar, say
 from darknet_py.cli.signals import uninterrupted
 from darknet_py.detector import Detector
-from darknet_py.outputs import LabelExistsError, Outputs, Wanted
+from darknet_py.outputs.folder import Outputs, Wanted
+from darknet_py.outputs.labels import LabelExistsError
 from darknet_py.results import Detections
 
 

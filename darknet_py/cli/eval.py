@@ -6,15 +6,11 @@ from typing import Any
 
 from darknet_py.cli.operands import model_alone, runtime
 from darknet_py.cli.progress import progress_bar
-from darknet_py.datasets import read_dataset
+from darknet_py.datasets.reading import read_dataset
 from darknet_py.detector import Detector
 from darknet_py.evaluate import evaluate
-from darknet_py.names import class_names, names_in
-from darknet_py.writing import (
-    check_derived,
-    remove_ours,
-    write_text,
-)
+from darknet_py.model.names import class_names, names_in
+from darknet_py.support.writing import check_derived, remove_ours, write_text
 
 
 def run(args: Namespace) -> int:

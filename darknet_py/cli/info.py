@@ -4,10 +4,10 @@ from typing import Any
 
 from darknet_py.cli import report
 from darknet_py.cli.operands import at_most_model
-from darknet_py.errors import WeightsError
 from darknet_py.graph.ops import describe
 from darknet_py.model import open_model
-from darknet_py.summary import summarise
+from darknet_py.model.summary import summarise
+from darknet_py.support.errors import WeightsError
 
 
 def run(args: Namespace) -> int:

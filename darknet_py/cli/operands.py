@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from darknet_py import zoo
-from darknet_py.bundle import is_bundle
 from darknet_py.cfg import read_cfg
 from darknet_py.cli import report
 from darknet_py.engines import Settings, settings_for_job
-from darknet_py.errors import DarknetError
-from darknet_py.files import StrPath
 from darknet_py.model import Model, assemble, open_model
 from darknet_py.sources import Video, expand
+from darknet_py.support.errors import DarknetError
+from darknet_py.support.files import StrPath
+from darknet_py.weights.bundle import is_bundle
 
 
 def split_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None, Sequence[str]]:

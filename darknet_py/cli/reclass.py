@@ -5,8 +5,8 @@ from darknet_py.cli.export import show
 from darknet_py.cli.operands import model_alone
 from darknet_py.export import Options
 from darknet_py.export.checked import export
-from darknet_py.names import known_names
-from darknet_py.surgery import with_classes
+from darknet_py.model.names import known_names
+from darknet_py.model.surgery import with_classes
 
 
 def run(args: Namespace) -> int:

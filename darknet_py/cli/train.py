@@ -5,7 +5,7 @@ from typing import Any
 from tqdm import tqdm
 
 from darknet_py.cli.allocator import keep_freed_memory
-from darknet_py.errors import DarknetError
+from darknet_py.support.errors import DarknetError
 from darknet_py.train.trainer import Progress, train
 
 _OPTIONS = "names iterations batch subdivisions learning_rate burn_in size seed resume device threads dialect".split()

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_py.boxes import suppress
 from darknet_py.evaluate import Evaluation
 from darknet_py.network import Network
+from darknet_py.pictures.boxes import suppress
 from darknet_py.results import Detections
 
 _LAYER_TYPES = {"region": 27, "yolo": 28, "Gaussian_yolo": 29}

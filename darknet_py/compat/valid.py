@@ -5,15 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from darknet_py import coco
-from darknet_py.data_file import DataFile
-from darknet_py.errors import DarknetError
-from darknet_py.outputs import file_name
+from darknet_py.datasets import coco
+from darknet_py.datasets.data_file import DataFile
+from darknet_py.outputs.names import file_name
 from darknet_py.results import Detections
-from darknet_py.writing import (
-    check_derived,
-    write_text,
-)
+from darknet_py.support.errors import DarknetError
+from darknet_py.support.writing import check_derived, write_text
 
 THRESHOLD, NMS = 0.001, 0.6
 _STEMS = {"coco": "coco_results", "imagenet": "imagenet-detection", "kitti": "kitti_results", "bdd": "bdd_results"}

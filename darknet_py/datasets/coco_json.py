@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.datasets.samples import CocoTruth, Dataset, Record, Sample
-from darknet_py.errors import DarknetError
-from darknet_py.files import StrPath, reporting
+from darknet_py.support.errors import DarknetError
+from darknet_py.support.files import StrPath, reporting
 
 # Darknet's list of COCO's classes has Pascal VOC's words for these.
 _COCO_WORDS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_py.data_file import DataFile, is_data_file
 from darknet_py.datasets.coco_json import read_coco
+from darknet_py.datasets.data_file import DataFile, is_data_file
+from darknet_py.datasets.labels import find_label_file, read_labels
 from darknet_py.datasets.samples import Dataset, Sample, no_labels
-from darknet_py.errors import DarknetError, warn
-from darknet_py.files import StrPath
-from darknet_py.labels import find_label_file, read_labels
 from darknet_py.sources import listed_in, pictures_in
+from darknet_py.support.errors import DarknetError, warn
+from darknet_py.support.files import StrPath
 
 
 def read_dataset(

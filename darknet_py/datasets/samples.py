@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from darknet_py.graph import Array
+from darknet_py.support.arrays import Array
 
 Record = dict[str, Any]
 

@@ -1,19 +1,17 @@
 """What every engine offers, and the graph that the tuned ones start from."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.graph import Array, Value, placeholder, rewrite
+from darknet_py.graph import Value, placeholder, rewrite
 from darknet_py.graph.passes import freeze
 from darknet_py.model import Model
-from darknet_py.resize import Fit, Size, resize
+from darknet_py.pictures.resize import Fit, Size, resize
+from darknet_py.support.arrays import Array
 
 State = list[Array]
 
@@ -82,11 +80,3 @@ class Frozen(NamedTuple):
         given = {value: placeholder(shapes[value]) for value in (network.input, *(old for old, _ in network.states))}
         wanted = [*(outputs or network.raw_outputs), *(new for _, new in network.states)]
         return cls(list(given.values()), freeze(rewrite(wanted, given=given), model.arrays), len(network.states))
-
-
-def allowed_cores() -> int:
-    """Those that the process may run on, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = Path("/sys/fs/cgroup/cpu.max")
-    quota, period = limit.read_text().split() if limit.exists() else ("max", "")
-    return cores if quota == "max" else min(cores, ceil(int(quota) / int(period)))

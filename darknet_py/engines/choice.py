@@ -7,13 +7,14 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from darknet_py.cfg import suggestion
-from darknet_py.engines.base import Engine, Frozen, Settings, allowed_cores
-from darknet_py.errors import DarknetError
+from darknet_py.engines.base import Engine, Frozen, Settings
 from darknet_py.model import Model
+from darknet_py.model.summary import flops
 from darknet_py.network import Network
-from darknet_py.resize import Size
-from darknet_py.summary import flops
+from darknet_py.pictures.resize import Size
+from darknet_py.support.cores import allowed_cores
+from darknet_py.support.errors import DarknetError
+from darknet_py.support.spelling import suggestion
 
 if TYPE_CHECKING:
     from darknet_py.nn import Darknet

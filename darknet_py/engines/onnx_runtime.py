@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import onnxruntime
 
-from darknet_py.engines.base import Engine, Frozen, State, allowed_cores
-from darknet_py.graph import Array, Value
+from darknet_py.engines.base import Engine, Frozen, State
+from darknet_py.graph import Value
 from darknet_py.graph.passes import spell_out
 from darknet_py.onnx_writer.graph import OnnxGraph
 from darknet_py.onnx_writer.messages import element_type, make_tensor_info
+from darknet_py.support.arrays import Array
+from darknet_py.support.cores import allowed_cores
 
 # Shape inference reads small constants, so they stay inside the model.
 _LARGEST_INLINE = 1024

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from darknet_py.engines.base import Engine, State
-from darknet_py.errors import DarknetError
-from darknet_py.graph import Array
 from darknet_py.nn import Darknet
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import DarknetError
 
 
 def torch_device(name: str, free_bytes: int = 0) -> torch.device:

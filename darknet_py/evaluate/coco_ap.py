@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from darknet_py import coco
-from darknet_py.datasets import CocoTruth, Record, as_coco
+from darknet_py.datasets import coco
+from darknet_py.datasets.coco_json import as_coco
+from darknet_py.datasets.samples import CocoTruth, Record
 from darknet_py.evaluate.scores import Evaluation
-from darknet_py.extras import needing
+from darknet_py.support.extras import needing
 
 with needing("eval"):
     from faster_coco_eval import COCO, COCOeval_faster

@@ -5,14 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_py.drawing import colour
 from darknet_py.evaluate.scores import Evaluation
-from darknet_py.extras import needing
-from darknet_py.writing import (
-    DRAWN,
-    check_derived,
-    replacing,
-)
+from darknet_py.pictures.drawing import colour
+from darknet_py.support.extras import needing
+from darknet_py.support.writing import DRAWN, check_derived, replacing
 
 with needing("eval"):
     from matplotlib import rc_context

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_py.boxes import corners, iou
-from darknet_py.datasets import Dataset, Sample, read_dataset
+from darknet_py.datasets.reading import read_dataset
+from darknet_py.datasets.samples import Dataset, Sample
 from darknet_py.detector import Detector, check_thresholds
-from darknet_py.errors import DarknetError
-from darknet_py.files import StrPath
-from darknet_py.graph import Array
-from darknet_py.predictor import refuse
+from darknet_py.pictures.boxes import corners, iou
+from darknet_py.predict.predictor import refuse
 from darknet_py.results import Detections
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import DarknetError
+from darknet_py.support.files import StrPath
 
 LOWEST_SCORE = 0.005
 

@@ -9,19 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_py.bundle import is_bundle, same_model
 from darknet_py.detector import Detector, check_thresholds
-from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.export.formats import FORMATS, Written, in_torch
 from darknet_py.export.options import Options, Report
-from darknet_py.files import StrPath, read_lines, reporting
-from darknet_py.graph import Array, ops
+from darknet_py.graph import ops
 from darknet_py.model import Model
-from darknet_py.names import known_names
+from darknet_py.model.names import known_names
 from darknet_py.network import Network
 from darknet_py.nn import Darknet
-from darknet_py.resize import Size
-from darknet_py.writing import (
+from darknet_py.pictures.resize import Size
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import DarknetError, ShapeError
+from darknet_py.support.files import StrPath, read_lines, reporting
+from darknet_py.support.writing import (
     BUNDLE,
     CFG,
     ONNX,
@@ -32,6 +32,7 @@ from darknet_py.writing import (
     remove_ours,
     replacing,
 )
+from darknet_py.weights.bundle import is_bundle, same_model
 
 TOLERANCE = 1e-3
 _ROUNDING_MARGIN = 4

@@ -14,17 +14,17 @@ import onnxruntime
 import torch
 from torch import nn
 
-from darknet_py.bundle import write_bundle
-from darknet_py.errors import DarknetWarning
 from darknet_py.export.onnx_model import build_onnx
 from darknet_py.export.options import Options
 from darknet_py.export.standalone import Standalone
-from darknet_py.graph import Array
 from darknet_py.model import Model, open_model
 from darknet_py.network import Network
 from darknet_py.nn import Darknet
 from darknet_py.onnx_writer.messages import write_model
-from darknet_py.weights import write_weights
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import DarknetWarning
+from darknet_py.weights.bundle import write_bundle
+from darknet_py.weights.file import write_weights
 
 
 class Written(NamedTuple):

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from darknet_py.files import StrPath
-from darknet_py.names import Names
+from darknet_py.model.names import Names
+from darknet_py.support.files import StrPath
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,14 +10,14 @@ import numpy as np
 import onnx
 from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
-from darknet_py.errors import DarknetError
 from darknet_py.export.onnx_model import title
 from darknet_py.export.options import Options
-from darknet_py.graph import Array
-from darknet_py.images import read_pixels
 from darknet_py.network import Network
-from darknet_py.resize import Fit, resize
+from darknet_py.pictures.images import read_pixels
+from darknet_py.pictures.resize import Fit, resize
 from darknet_py.sources import pictures_in
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import DarknetError
 
 _MOST_PICTURES = 200
 _QUANTISED = ["Conv", "Gemm", "LeakyRelu", "Relu", "Clip", "Add", "MaxPool", "Concat", "Resize", "Slice"]

@@ -14,11 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from darknet_py.export.python_text import ATOM, LINE, POWER, PRODUCT, SUM, Code, literal, method, number, string, tidy
-from darknet_py.graph import Array
 from darknet_py.nn import Darknet, functional
 from darknet_py.nn.blocks import Block
 from darknet_py.nn.darknet import IMAGE
 from darknet_py.nn.definitions import Function
+from darknet_py.support.arrays import Array
 
 _LARGEST_LITERAL = 32
 _INFIX = {

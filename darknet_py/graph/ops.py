@@ -11,14 +11,13 @@ from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from darknet_py.errors import ShapeError
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import ShapeError
 
 if TYPE_CHECKING:
     from darknet_py.graph.value import Value
 
-Array = NDArray[Any]
 Shape = tuple[int, ...]
 Pair = tuple[int, int]
 

@@ -9,8 +9,8 @@ from math import gcd
 import numpy as np
 
 from darknet_py.graph import ops
-from darknet_py.graph.ops import Array
 from darknet_py.graph.value import Value, apply, concat, constant, rewrite, walk
+from darknet_py.support.arrays import Array
 
 
 def freeze(outputs: Sequence[Value], arrays: Mapping[str, Array]) -> list[Value]:

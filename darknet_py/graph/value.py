@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from darknet_py.graph import ops
-from darknet_py.graph.ops import Array, Dims, Op, Shape
+from darknet_py.graph.ops import Dims, Op, Shape
+from darknet_py.support.arrays import Array
 
 
 @dataclass(eq=False, repr=False, slots=True)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from darknet_py.graph import Array, Value, ops, walk
+from darknet_py.graph import Value, ops, walk
 from darknet_py.network import Layer
 from darknet_py.nn.definitions import ACTIVATIONS, Function, define, weighted_module
+from darknet_py.support.arrays import Array
 
 
 class Step(NamedTuple):

@@ -8,18 +8,19 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrize import type_before_parametrizations
 
 from darknet_py import zoo
-from darknet_py.bundle import is_bundle
-from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.export import Options, Report
-from darknet_py.files import StrPath
-from darknet_py.graph import Array, Value, ops
+from darknet_py.graph import Value, ops
 from darknet_py.model import Model, open_model
-from darknet_py.names import Names
+from darknet_py.model.names import Names
+from darknet_py.model.surgery import with_classes
 from darknet_py.nn.blocks import attribute, build_layer
 from darknet_py.nn.functional import Memory
-from darknet_py.surgery import with_classes
-from darknet_py.weights import LazyArrays, write_weights
-from darknet_py.writing import WEIGHTS, check_named
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import DarknetError, ShapeError
+from darknet_py.support.files import StrPath
+from darknet_py.support.writing import WEIGHTS, check_named
+from darknet_py.weights.bundle import is_bundle
+from darknet_py.weights.file import LazyArrays, write_weights
 
 IMAGE = -1
 

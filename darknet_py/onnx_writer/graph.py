@@ -9,8 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from darknet_py.graph import Array, Shape, Value, ops, walk
+from darknet_py.graph import Shape, Value, ops, walk
 from darknet_py.onnx_writer.messages import element_type, make_node, make_tensor_info, proto
+from darknet_py.support.arrays import Array
 
 OPSET, IR_VERSION = 17, 8
 _MATH = {"maximum": "Max", "minimum": "Min"}

@@ -4,13 +4,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from darknet_py import limits
-from darknet_py.cfg import Cfg, Note, Options, suggestion
-from darknet_py.files import read_lines
+from darknet_py.cfg import Cfg, Note, Options
 from darknet_py.graph import Shape, Value, apply, ops
 from darknet_py.heads import Head, Yolo
 from darknet_py.network import Conventions, Layer, check_size
 from darknet_py.sections.activations import ACTIVATIONS, FOREIGN_NAMES
+from darknet_py.support import limits
+from darknet_py.support.files import read_lines
+from darknet_py.support.spelling import suggestion
 from darknet_py.tree import Tree
 
 

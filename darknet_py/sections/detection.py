@@ -3,12 +3,12 @@
 from math import prod
 from typing import Any
 
-from darknet_py import limits
 from darknet_py.graph import Value
 from darknet_py.heads import Detection, GaussianYolo, Head, Region, Yolo
 from darknet_py.sections.builder import Builder
 from darknet_py.sections.normalising import read_tree
 from darknet_py.sections.registry import register_section
+from darknet_py.support import limits
 
 _ANY_HEAD = "jitter resize random max map"
 _YOLO = (

@@ -2,14 +2,15 @@
 
 from math import prod
 
-from darknet_py import limits
-from darknet_py.cfg import Cfg, Options, suggestion
-from darknet_py.errors import ShapeError
+from darknet_py.cfg import Cfg, Options
 from darknet_py.graph import Value, placeholder, walk
 from darknet_py.network import Conventions, Layer, Network, check_size
 from darknet_py.sections import keys
 from darknet_py.sections.builder import Builder
 from darknet_py.sections.registry import KINDS
+from darknet_py.support import limits
+from darknet_py.support.errors import ShapeError
+from darknet_py.support.spelling import suggestion
 
 
 def lower(cfg: Cfg, conventions: Conventions) -> Network:

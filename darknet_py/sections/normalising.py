@@ -3,11 +3,11 @@
 from functools import reduce
 from operator import add
 
-from darknet_py import limits
 from darknet_py.graph import Value, apply, concat, ops
 from darknet_py.sections.builder import Builder
 from darknet_py.sections.convolution import store_statistics
 from darknet_py.sections.registry import register_section
+from darknet_py.support import limits
 from darknet_py.tree import Tree
 
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 from math import inf
 from typing import Literal
 
-from darknet_py import limits
 from darknet_py.graph import HEIGHT, WIDTH, Value, apply, ops
 from darknet_py.sections.builder import Builder
 from darknet_py.sections.convolution import blur
 from darknet_py.sections.registry import register_section
+from darknet_py.support import limits
 
 
 @register_section("maxpool", "max")

@@ -6,12 +6,12 @@ the input, `w` the state and `v` the cell.
 
 from collections.abc import Callable
 
-from darknet_py import limits
 from darknet_py.graph import Value, apply, concat, ops
 from darknet_py.sections.activations import ACTIVATIONS
 from darknet_py.sections.builder import Builder
 from darknet_py.sections.convolution import Dense, convolve, geometry, kernel_shape, store_bias_and_statistics
 from darknet_py.sections.registry import register_section
+from darknet_py.support import limits
 
 Block = Callable[[Value], Value]
 

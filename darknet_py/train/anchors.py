@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py import limits
-from darknet_py.boxes import iou
-from darknet_py.datasets import Dataset
-from darknet_py.errors import DarknetError
-from darknet_py.graph import Array
-from darknet_py.resize import Size
+from darknet_py.datasets.samples import Dataset
+from darknet_py.pictures.boxes import iou
+from darknet_py.pictures.resize import Size
+from darknet_py.support import limits
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import DarknetError
 
 _ATTEMPTS, _MOST_ROUNDS, _MOST_BOXES = 5, 300, 50_000
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageStat
 
-from darknet_py.boxes import corners
-from darknet_py.graph import Array
-from darknet_py.resize import Size
+from darknet_py.pictures.boxes import corners
+from darknet_py.pictures.resize import Size
+from darknet_py.support.arrays import Array
 from darknet_py.train.recipe import Augmentation, ClassifierAugmentation, DetectorAugmentation
 
 Random = np.random.Generator

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.data_file import DataFile, is_data_file
-from darknet_py.datasets import Dataset, Sample, read_classified, read_dataset
-from darknet_py.errors import DarknetError, ImageError
-from darknet_py.files import StrPath
-from darknet_py.graph import Array
-from darknet_py.images import read_image
+from darknet_py.datasets.data_file import DataFile, is_data_file
+from darknet_py.datasets.reading import read_classified, read_dataset
+from darknet_py.datasets.samples import Dataset, Sample
 from darknet_py.network import Network
-from darknet_py.resize import Size
-from darknet_py.streaming import parallel_map
+from darknet_py.pictures.images import read_image
+from darknet_py.pictures.resize import Size
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import DarknetError, ImageError
+from darknet_py.support.files import StrPath
+from darknet_py.support.streaming import parallel_map
 from darknet_py.train import augment
 from darknet_py.train.recipe import ClassifierAugmentation, DetectorAugmentation
 

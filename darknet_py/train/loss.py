@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from darknet_py.errors import DarknetError
 from darknet_py.heads import Detection, Region, Yolo
 from darknet_py.network import Layer
 from darknet_py.nn import Darknet
+from darknet_py.support.errors import DarknetError
 from darknet_py.train.early_losses import DetectionKeys, RegionKeys, detection_deltas, region_deltas
 from darknet_py.train.recipe import Reader
 from darknet_py.train.slots import Truths, tree_errors

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from darknet_py.errors import DarknetError
-from darknet_py.names import Names
+from darknet_py.model.names import Names
+from darknet_py.support.errors import DarknetError
 from darknet_py.train.recipe import Schedule
 
 _USUAL_BATCH, _USUAL_AT_ONCE = 64, 8

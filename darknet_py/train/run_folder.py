@@ -13,23 +13,16 @@ import numpy as np
 import torch
 from PIL import Image
 
-from darknet_py.boxes import corners
-from darknet_py.drawing import Label, colour, draw_labels
-from darknet_py.errors import DarknetError, warn
-from darknet_py.files import StrPath, reporting
-from darknet_py.images import to_image
 from darknet_py.model import Model
 from darknet_py.nn import Darknet
-from darknet_py.outputs import save_picture
+from darknet_py.outputs.pictures import save_picture
+from darknet_py.pictures.boxes import corners
+from darknet_py.pictures.drawing import Label, colour, draw_labels
+from darknet_py.pictures.images import to_image
+from darknet_py.support.errors import DarknetError, warn
+from darknet_py.support.files import StrPath, reporting
+from darknet_py.support.writing import CHECKPOINT, WEIGHTS, check_derived, check_named, replacing, write_text
 from darknet_py.train.data import Batch
-from darknet_py.writing import (
-    CHECKPOINT,
-    WEIGHTS,
-    check_derived,
-    check_named,
-    replacing,
-    write_text,
-)
 
 CHECKPOINT_VERSION = 1
 _SHEET_COLUMNS, _SHEET_CELL = 4, 384

@@ -4,18 +4,19 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
-from darknet_py import diagnosis, zoo
-from darknet_py.bundle import is_bundle
+from darknet_py import zoo
 from darknet_py.cfg import Cfg, read_cfg
-from darknet_py.errors import DarknetError, DarknetWarning, WeightsError
-from darknet_py.files import StrPath
 from darknet_py.heads import Region, Yolo
 from darknet_py.model import Model, assemble, open_model
-from darknet_py.names import Names, as_list, known_names
-from darknet_py.resize import Size
+from darknet_py.model.names import Names, as_list, known_names
+from darknet_py.model.surgery import UNTRAINED_BIAS, with_class_count, with_net_keys
+from darknet_py.pictures.resize import Size
 from darknet_py.sections import lower
-from darknet_py.surgery import UNTRAINED_BIAS, with_class_count, with_net_keys
-from darknet_py.weights import Header, WeightsFile
+from darknet_py.support.errors import DarknetError, DarknetWarning, WeightsError
+from darknet_py.support.files import StrPath
+from darknet_py.weights import Header, diagnosis
+from darknet_py.weights.bundle import is_bundle
+from darknet_py.weights.file import WeightsFile
 
 
 def starting_model(

@@ -17,15 +17,15 @@ import torch
 
 from darknet_py.classifier import Classifier
 from darknet_py.detector import Detector
-from darknet_py.engines.base import allowed_cores
 from darknet_py.engines.pytorch import torch_threads
-from darknet_py.errors import DarknetError, DarknetWarning, WeightsError, is_out_of_memory
 from darknet_py.evaluate import evaluate
-from darknet_py.files import StrPath
 from darknet_py.model import Model, assemble
-from darknet_py.names import class_names, names_in
+from darknet_py.model.names import class_names, names_in
 from darknet_py.nn import Darknet
-from darknet_py.streaming import overlapped, parallel_map
+from darknet_py.support.cores import allowed_cores
+from darknet_py.support.errors import DarknetError, DarknetWarning, WeightsError, is_out_of_memory
+from darknet_py.support.files import StrPath
+from darknet_py.support.streaming import overlapped, parallel_map
 from darknet_py.train.data import Batch, Examples, check, read_splits
 from darknet_py.train.loss import Loss
 from darknet_py.train.optimiser import Optimiser
@@ -34,7 +34,7 @@ from darknet_py.train.recipe import Reader, Updating
 from darknet_py.train.run_folder import History, RunFolder, smoothed
 from darknet_py.train.start import as_trained, starting_model
 from darknet_py.train.team import Team
-from darknet_py.weights import WeightsFile
+from darknet_py.weights.file import WeightsFile
 
 _FEWEST_SCORES = 8
 _SAME_SCORE = 1e-4

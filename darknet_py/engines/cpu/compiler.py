@@ -13,11 +13,9 @@ from typing import Any
 from llvmlite import binding as llvm
 
 from darknet_py.engines.cpu.code import Code, Int
-from darknet_py.errors import DarknetError
-from darknet_py.files import cache_folder
-from darknet_py.writing import (
-    replacing,
-)
+from darknet_py.support.errors import DarknetError
+from darknet_py.support.files import cache_folder
+from darknet_py.support.writing import replacing
 
 _DIGEST_BYTES = 32
 _MOST_CACHED = 2000

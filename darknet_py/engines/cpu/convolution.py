@@ -13,8 +13,9 @@ from darknet_py.engines.cpu.kernels import Direct, Winograd
 from darknet_py.engines.cpu.maps import Map, Part, round_up
 from darknet_py.engines.cpu.program import Task, aligned_zeros
 from darknet_py.engines.cpu.winograd import Tile
-from darknet_py.graph import Array, Shape, ops
+from darknet_py.graph import Shape, ops
 from darknet_py.graph.fusion import Formula
+from darknet_py.support.arrays import Array
 
 _TILES = (Tile(2), Tile(3), Tile(4), Tile(6), Tile(2, stride=2), Tile(3, stride=2), Tile(4, stride=2))
 # Rough costs, in cycles of one core. They only have to rank the methods; see docs/performance.md.

@@ -13,9 +13,9 @@ from darknet_py.engines.cpu.compiler import Processor, host
 from darknet_py.engines.cpu.kernels import RESIZE_WORDS
 from darknet_py.engines.cpu.planner import JOB_WORDS, MOST_CHANNELS, Plan
 from darknet_py.engines.cpu.program import address, aligned_zeros
-from darknet_py.errors import ShapeError
-from darknet_py.graph import Array
-from darknet_py.resize import BORDER, Fit
+from darknet_py.pictures.resize import BORDER, Fit
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import ShapeError
 
 # Tells the program where its input is, and returns the arrays that must live until it has run.
 Loader = Callable[[Array], object]

@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from darknet_py.errors import ShapeError
-from darknet_py.graph import Array
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import ShapeError
 
 # The arena starts with as many zeros as any map has channels. They stand for all padding.
 ZEROS = 0

@@ -14,9 +14,10 @@ from darknet_py.engines.cpu.convolution import Convolution, split, taps_of
 from darknet_py.engines.cpu.kernels import RESIZE_WORDS, Depthwise, Interleave, Resize, Window
 from darknet_py.engines.cpu.maps import ZEROS, Arena, Map, Part, channels_of, common_runs, round_up
 from darknet_py.engines.cpu.program import Program, Task, aligned_zeros
-from darknet_py.graph import Array, Value, ops, walk
+from darknet_py.graph import Value, ops, walk
 from darknet_py.graph.fusion import COPY, Formula, Group, fuse
 from darknet_py.graph.passes import gain_and_shift, is_depthwise, split_groups
+from darknet_py.support.arrays import Array
 
 JOB_WORDS = RESIZE_WORDS + 4
 # An input with more is not a picture, and NumPy copies it in.

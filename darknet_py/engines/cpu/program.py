@@ -14,7 +14,7 @@ import numpy as np
 
 from darknet_py.engines.cpu.code import Code, Int, Words
 from darknet_py.engines.cpu.compiler import Kernel, Processor, address_of, parameters
-from darknet_py.graph import Array
+from darknet_py.support.arrays import Array
 
 Task = Mapping[str, Array | int]
 

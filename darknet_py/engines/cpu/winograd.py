@@ -12,7 +12,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots, polyval
 
 from darknet_py.engines.cpu.code import Vector
-from darknet_py.graph import Array
+from darknet_py.support.arrays import Array
 
 # Small numbers and their reciprocals keep the rounding error lowest.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)

@@ -18,10 +18,11 @@ from darknet_py.engines.device.capture import Recorder
 from darknet_py.engines.device.pictures import Uploader, resize
 from darknet_py.engines.device.torch_graph import TorchGraph
 from darknet_py.engines.pytorch import full_precision
-from darknet_py.errors import DarknetError, ShapeError, is_out_of_memory, warn
-from darknet_py.graph import Array, walk
+from darknet_py.graph import walk
 from darknet_py.model import Model
-from darknet_py.resize import Fit, Size
+from darknet_py.pictures.resize import Fit, Size
+from darknet_py.support.arrays import Array
+from darknet_py.support.errors import DarknetError, ShapeError, is_out_of_memory, warn
 
 T = TypeVar("T")
 

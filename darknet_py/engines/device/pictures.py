@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from darknet_py.graph import Array
-from darknet_py.resize import BORDER, Fit
+from darknet_py.pictures.resize import BORDER, Fit
+from darknet_py.support.arrays import Array
 
 _MOST_TABLES = 512
 

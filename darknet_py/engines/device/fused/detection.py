@@ -13,7 +13,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from darknet_py.candidates import LARGEST_BOX
 from darknet_py.engines.base import Survivors
 from darknet_py.engines.device.fused.formula import as_text, divide, evaluate
 from darknet_py.engines.device.fused.launch import as_map, kernel, pitch
@@ -21,7 +20,8 @@ from darknet_py.engines.device.pictures import host_buffer
 from darknet_py.graph import Shape, Value, ops, placeholder, walk
 from darknet_py.graph.fusion import COPY, Group
 from darknet_py.heads import Head, Place
-from darknet_py.resize import Fit, Size
+from darknet_py.pictures.boxes import LARGEST_BOX
+from darknet_py.pictures.resize import Fit, Size
 
 # NMS holds a picture's candidates in registers. It tries these sizes in turn; with more, the host takes over.
 CAPACITIES = (256, 4096)

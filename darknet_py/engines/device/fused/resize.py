@@ -7,7 +7,7 @@ from torch import Tensor
 from darknet_py.engines.device.fused.formula import divide
 from darknet_py.engines.device.fused.launch import kernel
 from darknet_py.engines.device.pictures import Picture
-from darknet_py.resize import BORDER
+from darknet_py.pictures.resize import BORDER
 
 _BLOCK = 512
 

@@ -12,16 +12,14 @@ from pathlib import Path
 import torch
 import triton
 
-from darknet_py.engines.base import allowed_cores
 from darknet_py.engines.device.capture import Recorder
 from darknet_py.engines.device.fused.convolution import Convolution, Tile
 from darknet_py.engines.device.fused.launch import Launch, card_of
 from darknet_py.engines.device.fused.tiles import MOST_SPLIT_TILES, shortlist
-from darknet_py.errors import DarknetError
-from darknet_py.files import cache_folder
-from darknet_py.writing import (
-    write_text,
-)
+from darknet_py.support.cores import allowed_cores
+from darknet_py.support.errors import DarknetError
+from darknet_py.support.files import cache_folder
+from darknet_py.support.writing import write_text
 
 # A tile for our kernel, or None for cuDNN.
 Method = Tile | None

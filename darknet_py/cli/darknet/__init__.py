@@ -1,0 +1,1 @@
+"""Darknet's own commands, with its flags and output."""

@@ -1,0 +1,208 @@
+"""Darknet's `detector` commands."""
+
+import glob
+import os
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+from darknet_py.cli import report
+from darknet_py.cli.allocator import keep_freed_memory
+from darknet_py.cli.darknet.operands import action_of, data_and_model, given_or_typed, runtime
+from darknet_py.cli.progress import progress_bar
+from darknet_py.cli.signals import uninterrupted
+from darknet_py.compat import formats, valid
+from darknet_py.datasets.data_file import DataFile
+from darknet_py.datasets.labels import darknet_label_path
+from darknet_py.datasets.reading import read_dataset
+from darknet_py.detector import Detector
+from darknet_py.evaluate import evaluate
+from darknet_py.model.names import class_names
+from darknet_py.outputs.json_array import json_array
+from darknet_py.outputs.labels import LabelExistsError, save_labels
+from darknet_py.outputs.pictures import save_picture
+from darknet_py.pictures.drawing import draw
+from darknet_py.predict.predictor import refuse
+from darknet_py.results import Detections
+from darknet_py.sources import listed_in
+from darknet_py.support.errors import DarknetError, ImageError
+from darknet_py.support.writing import DARKNET_JSON, VIDEO, check_derived, check_named, remove_ours, write_text
+from darknet_py.train.anchors import find_anchors
+
+
+def run(args: Namespace) -> int:
+    actions = {"test": _test, "map": _map, "valid": _valid, "demo": _demo, "train": _train, "calc_anchors": _anchors}
+    return actions[action_of(args)](args)
+
+
+def _test(args: Namespace) -> int:
+    _, model, source = data_and_model(args)
+    status, picture = 0, Path("predictions.jpg")
+    check_derived([picture], [source])
+    with ExitStack() as files:
+        record = _recorder(files, args.out, args.operands)
+        detector = Detector(model, letterbox=args.letter_box or None, **runtime(args, model, 1 if source else None))
+        for path in given_or_typed(source):
+            start = time.perf_counter()
+            try:
+                found = formats.shown(detector(path, args.thresh))
+                print(
+                    formats.head_lines(model.network) + formats.predicted_line(path, time.perf_counter() - start),
+                    end="",
+                )
+                print(formats.test_lines(found, args.ext_output), end="")
+                record(found)
+                check_derived([picture], [path])
+                save_picture(found.draw(), picture)
+                if args.save_labels:
+                    labels = darknet_label_path(Path(path))
+                    save_labels(formats.label_lines(found), labels, Path(path), args.overwrite, "-overwrite")
+            except (ImageError, LabelExistsError) as error:
+                status = report(error)
+    return status
+
+
+def _map(args: Namespace) -> int:
+    data, model, _ = data_and_model(args)
+    dataset = read_dataset(data, class_names(model, None))
+    detector = Detector(model, **runtime(args, model, len(dataset.samples)))
+    progress = partial(progress_bar, total=len(dataset.samples))
+    evaluation = evaluate(
+        detector, dataset, iou=args.iou_thresh, threshold=args.thresh, nms=1, points=args.points, progress=progress
+    )
+    print(formats.map_lines(evaluation, model.network.heads[-1].distance_power), end="")
+    return 0
+
+
+def _valid(args: Namespace) -> int:
+    data, model, _ = data_and_model(args)
+    pictures = listed_in(data.file("valid"))
+    files = valid.ResultFiles(data, args.out, pictures, class_names(model, None))
+    detector = Detector(model, **runtime(args, model, len(pictures)))
+    files.write(progress_bar(detector.stream(pictures, valid.THRESHOLD, valid.NMS, on_error=refuse), len(pictures)))
+    return 0
+
+
+def _demo(args: Namespace) -> int:
+    from darknet_py.outputs.video import saving_video
+
+    _, model, source = data_and_model(args)
+    is_live = source is None or not os.path.exists(source)
+    recording = args.out_filename and _recording_path(Path(args.out_filename), args.operands, is_live)
+    earlier_frames = _numbered_pictures(args.prefix) if args.prefix else {}
+    first_frame = max(earlier_frames, default=0) if is_live else 0
+    if not is_live:
+        check_derived(earlier_frames.values(), args.operands)
+    detector = Detector(model, letterbox=args.letter_box or None, **runtime(args, model, None))
+    results = detector.stream(args.c if source is None else source, args.thresh, keep_pictures=True)
+    files, video, start = ExitStack(), None, time.perf_counter()
+    last = start
+    with closing(files), closing(results):  # `closing` lets the files finish, whatever ended the loop.
+        record = _recorder(files, args.json_file_output, args.operands)
+        for number, found in enumerate(map(formats.shown, results), start=1):
+            with uninterrupted():
+                now = time.perf_counter()
+                print(
+                    formats.demo_lines(found, args.ext_output, 1 / (now - last), number / (now - start)),
+                    end="",
+                    flush=True,
+                )
+                record(found)
+                if args.out_filename or args.prefix:
+                    image = draw(found.picture(), found[:0] if args.dontdraw_bbox else found, enlarge=False)
+                if recording and found.frame:
+                    video = video or files.enter_context(saving_video(recording, found))
+                    video.write(image)
+                if args.prefix:
+                    remove_ours(earlier_frames.values() if number == 1 and not is_live else ())
+                    save_picture(image, Path(f"{args.prefix}_{first_frame + number:08}.jpg"))
+            last = now
+            if 0 < args.time_limit_sec < now - start:
+                break
+    return 0
+
+
+def _recording_path(path: Path, inputs: list[str], is_live: bool) -> Path:
+    """What a camera showed cannot be had again, so its recording gets a number in place of replacing one."""
+    check_named(path, VIDEO, inputs)
+    if not (is_live and path.is_file() and path.stat().st_size):
+        return path
+    free = next(other for number in count(2) if not (other := path.with_stem(f"{path.stem}-{number}")).exists())
+    print(f"{path} is kept; recording to {free}", file=sys.stderr)
+    return free
+
+
+def _numbered_pictures(prefix: str) -> dict[int, Path]:
+    return {int(name[-12:-4]): Path(name) for name in glob.glob(f"{glob.escape(prefix)}_{'[0-9]' * 8}.jpg")}
+
+
+def _train(args: Namespace) -> int:
+    from darknet_py.train.trainer import Progress, train
+
+    if len(args.operands) not in (3, 4):
+        raise DarknetError("expected detector train DATA CFG [WEIGHTS]")
+    if "," in (args.gpus or ""):
+        raise DarknetError(
+            "for several GPUs, leave out -gpus and start with: torchrun --nproc-per-node N -m darknet_py"
+        )
+    data, (cfg, *weights) = DataFile(args.operands[1]), args.operands[2:]
+    folder, base = Path(data.values.get("backup", "backup")), Path(cfg).name.partition(".")[0]
+    last = time.perf_counter()
+
+    def report_and_save(now: Progress) -> None:
+        nonlocal last
+        seconds, last = time.perf_counter() - last, time.perf_counter()
+        print(
+            f"\n {now.iteration}: {now.loss:f}, {now.average_loss:f} avg loss, {now.rate:f} rate, {seconds:f} seconds, "
+            f"{now.images} images, {(now.iterations - now.iteration) * seconds / 3600:f} hours left",
+            flush=True,
+        )
+        if now.score is not None:
+            print(f"\n mean_average_precision (mAP@0.50) = {now.score:f} ")
+        if now.iteration % max(1, data.count("saveweights", 1000 if now.iterations < 10_000 else 10_000)) == 0:
+            now.model.save_weights(folder / f"{base}_{now.iteration}.weights")
+        if now.iteration == now.iterations:
+            now.model.save_weights(folder / f"{base}_final.weights")
+
+    keep_freed_memory()
+    gpu = args.gpus or str(args.i)
+    device = "auto" if gpu == "0" else "cpu" if gpu.startswith("-") else f"cuda:{gpu}"
+    train(
+        cfg,
+        *weights,
+        data=data.path,
+        output=folder,
+        on_step=report_and_save,
+        as_darknet=True,
+        clear=args.clear,
+        device=device,
+    )
+    return 0
+
+
+def _anchors(args: Namespace) -> int:
+    if len(args.operands) != 2 or min(args.width, args.height) < 1:
+        raise DarknetError("expected detector calc_anchors DATA -num_of_clusters K -width W -height H")
+    check_derived(paths := ("counters_per_class.txt", "anchors.txt"))
+    dataset = read_dataset(DataFile(args.operands[1]), None, "train")
+    anchors = find_anchors(dataset, args.num_of_clusters or 5, (args.width, args.height))
+    counters = f"counters_per_class = {', '.join(map(str, anchors.counts))}"
+    pairs = anchors.text(decimals=args.width <= 32)
+    for path, text in zip(paths, (counters, pairs), strict=True):
+        write_text(path, text)
+    print(f"{counters}\n\n avg IoU = {100 * anchors.average_iou:.2f} % \n\nanchors = {pairs}")
+    return 0
+
+
+def _recorder(files: ExitStack, path: str | None, inputs: list[str]) -> Callable[[Detections], None]:
+    """Adds each frame to Darknet's JSON file, if one is wanted."""
+    if path is None:
+        return lambda found: None
+    check_named(path, DARKNET_JSON, inputs)
+    append, numbers = files.enter_context(json_array(Path(path), separator=", \n")), count(1)
+    return lambda found: append(formats.json_frame(found, next(numbers)))

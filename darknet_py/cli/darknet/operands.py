@@ -1,0 +1,51 @@
+"""What Darknet's `detector` and `classifier` commands share."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+from darknet_py.cli.arguments import DARKNET_COMMANDS
+from darknet_py.cli.operands import lines_of_input, trained_model
+from darknet_py.datasets.data_file import DataFile
+from darknet_py.engines import Settings, numbered_device, settings_for_job
+from darknet_py.model import Model
+from darknet_py.model.names import class_names
+from darknet_py.support.errors import DarknetError
+from darknet_py.support.spelling import suggestion
+
+
+def action_of(args: Namespace) -> str:
+    action: str = args.operands[0]
+    if action not in DARKNET_COMMANDS[args.command]:
+        raise DarknetError(
+            f"{args.command} has no action {action}. {suggestion(action, DARKNET_COMMANDS[args.command])}"
+        )
+    return action
+
+
+def data_and_model(args: Namespace) -> tuple[DataFile, Model, str | None]:
+    """The last is the input, if one is given."""
+    if len(args.operands) not in (4, 5):
+        raise DarknetError(f"expected {args.command} {action_of(args)} DATA CFG WEIGHTS [INPUT]")
+    _, data, cfg, weights, *source = args.operands
+    data_file, model = DataFile(data), trained_model(cfg, weights, None)
+    if data_file.has_names:
+        model = replace(model, names=class_names(model, data_file.names_file()))
+    return data_file, model, source[0] if source else None
+
+
+def given_or_typed(source: str | None) -> Iterator[str]:
+    if source is not None:
+        yield source
+        return
+    print("Enter Image Path: ", end="", flush=True)
+    for line in lines_of_input():
+        yield line
+        print("Enter Image Path: ", end="", flush=True)
+
+
+def runtime(args: Namespace, model: Model, pictures: int | None) -> dict[str, Any]:
+    """The keywords of `Detector` and `Classifier` that `-i` and the length of the job decide."""
+    given = Settings(device=numbered_device(args.i))
+    return asdict(settings_for_job(model.network, model.network.size, given, pictures))

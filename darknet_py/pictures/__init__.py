@@ -1,0 +1,1 @@
+"""Pixels and boxes: reading, resizing, overlap and drawing."""

@@ -1,0 +1,1 @@
+"""The steps between a picture and a `Detector`'s or `Classifier`'s result."""

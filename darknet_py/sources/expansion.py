@@ -1,0 +1,145 @@
+"""What a source stands for: pictures, and videos to take frames from."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+from PIL import Image
+
+from darknet_py.pictures.images import Source, is_tensor
+from darknet_py.support import limits
+from darknet_py.support.errors import ImageError
+from darknet_py.support.files import locate, read_lines, reporting
+from darknet_py.support.urls import without_secrets
+from darknet_py.support.writing import CROPPED, DRAWN, comment_in
+
+_VIDEO_SUFFIXES = frozenset(
+    ".3gp .asf .avi .flv .h264 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv".split()
+)
+_LIST_SUFFIXES = (".txt", ".list")
+# Pillow may need a plug-in for the last few. Such a photograph is then reported, and not passed over in silence.
+_COMMON_PICTURES = frozenset(".jpg .jpeg .png .avif .heic .heif .jxl".split())
+
+
+@dataclass(frozen=True)
+class Video:
+    """A file, a stream's URL or a camera."""
+
+    address: str
+    is_camera: bool = False
+
+    @property
+    def name(self) -> str:
+        """For results and messages."""
+        return without_secrets(self.address.replace(" ", "%20")) if "://" in self.address else self.address
+
+    def __repr__(self) -> str:
+        return f"Video({self.name!r})"
+
+
+Sources = Source | Video | int | Iterable["Sources"]
+
+
+def expand(source: Sources) -> Iterator[Source | Video]:
+    """The pictures and videos of a folder, glob, list file or iterable, in order. An iterable is read lazily."""
+    if _needs_no_lookup(source):
+        yield cast(Source | Video, source)
+    elif isinstance(source, str | os.PathLike | int):
+        yield from _expand_name(str(source))
+    elif isinstance(source, Iterable):
+        for member in source:
+            yield from expand(member)
+    else:
+        raise ImageError(
+            f"a source is a path, a picture, a camera's number or an iterable, not {type(source).__name__}"
+        )
+
+
+def has_members(source: Sources) -> bool:
+    """Whether it is a collection, as opposed to one picture or video."""
+    if not isinstance(source, str | os.PathLike):
+        return not (_needs_no_lookup(source) or isinstance(source, int))
+    name = str(source)
+    return name.lower().endswith(_LIST_SUFFIXES) if os.path.isfile(name) else os.path.isdir(name) or _is_glob(name)
+
+
+def pictures_in(folder: Path) -> list[Path]:
+    """With those in its subfolders, linked ones too, but not in hidden ones, and none that we drew."""
+    pictures, visited = list[Path](), set[str]()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        pictures += [Path(parent, name) for name in files if not name.startswith(".") and _is_picture(name)]
+    return sorted(path for path in pictures if not _is_our_output(path, str(folder)))
+
+
+def listed_in(list_file: Path) -> list[str]:
+    """The paths in a list file, resolved. One that leads nowhere stays as it is written, for its reader to report."""
+    lines = (line.strip('"') for line in read_lines(list_file, limits.LIST_FILE_CHARACTERS) if line)
+    return [str(locate(line, list_file) or line) for line in lines]
+
+
+def _needs_no_lookup(source: Sources) -> bool:
+    """Whether it is a picture in memory, or a `Video` already."""
+    return isinstance(source, bytes | Image.Image | np.ndarray | Video) or is_tensor(source)
+
+
+def _expand_name(name: str) -> Iterator[str | Video]:
+    if os.path.isdir(name):
+        with reporting(name, ImageError):
+            members = [os.path.join(name, entry) for entry in sorted(os.listdir(name)) if not entry.startswith(".")]
+        yield from _media(members, name, f"{name} has no pictures or videos; for its subfolders, give '{name}/**'")
+    elif os.path.isfile(name):
+        yield from map(_by_suffix, listed_in(Path(name)) if name.lower().endswith(_LIST_SUFFIXES) else [name])
+    elif re.fullmatch(r"(/dev/video)?\d+|video=.+", name):
+        yield Video(name, is_camera=True)
+    elif re.match(r"\w{2,}://", name):
+        yield Video(name)
+    elif _is_glob(name):
+        yield from _media(sorted(glob.glob(name, recursive=True)), name, f"no pictures or videos match {name}")
+    else:
+        yield name
+
+
+def _is_glob(name: str) -> bool:
+    return "://" not in name and any(mark in name for mark in "*?[")
+
+
+def _media(paths: list[str], source: str, complaint: str) -> list[str | Video]:
+    media = [path for path in paths if isinstance(_by_suffix(path), Video) or _is_picture(path)]
+    if found := [_by_suffix(path) for path in media if not _is_our_output(Path(path), source)]:
+        return found
+    raise ImageError(
+        f"{source} has only files that darknet-py saved; to use them, name each one" if media else complaint
+    )
+
+
+def _is_our_output(path: Path, source: str) -> bool:
+    """Crops have nothing drawn on them, so they are data once the user has named their folder or moved them."""
+    comment = comment_in(path)
+    return comment == DRAWN or (comment == CROPPED and path.parts.count("crops") > Path(source).parts.count("crops"))
+
+
+def _by_suffix(path: str) -> str | Video:
+    return Video(path) if os.path.splitext(path)[1].lower() in _VIDEO_SUFFIXES else path
+
+
+def _is_picture(path: str) -> bool:
+    suffix = os.path.splitext(path)[1].lower()
+    return suffix in _COMMON_PICTURES or suffix in _picture_suffixes()
+
+
+@cache
+def _picture_suffixes() -> set[str]:
+    """Of Pillow's formats, those that it both reads and writes, less data files and documents."""
+    formats = Image.registered_extensions()
+    return {s for s, f in formats.items() if f in Image.OPEN and f in Image.SAVE} - {".h5", ".hdf", ".eps", ".ps"}

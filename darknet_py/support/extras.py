@@ -1,0 +1,17 @@
+"""Libraries that only one feature needs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from darknet_py.support.errors import DarknetError
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Around the imports of an extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise DarknetError(
+            f"this needs {error.name}, from the '{extra}' extra: in the checkout, run pip install '.[{extra}]'"
+        ) from error
