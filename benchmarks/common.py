@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from darknet_py import zoo
-from darknet_py.benchmark import lifelike
+from darknet_py.benchmark import with_random_biases
 from darknet_py.model import open_model
 from darknet_py.weights.file import write_weights
 
@@ -31,7 +31,7 @@ def model_files(name, scratch):
 def random_weights(cfg, scratch):
     weights = Path(scratch, f"random-{cfg.stem}.weights")
     if not weights.exists():
-        model = lifelike(open_model(cfg))
+        model = with_random_biases(open_model(cfg))
         write_weights(weights, model.header, model.network.stored, model.arrays)
     return weights
 

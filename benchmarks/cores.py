@@ -20,7 +20,7 @@ from benchmarks.folders import link_pictures
 from benchmarks.large import write_video
 from darknet_py.benchmark import import_openvino, race
 from darknet_py.cli import main
-from darknet_py.export import Options
+from darknet_py.export import ExportOptions
 from darknet_py.export.onnx_model import build_onnx
 from darknet_py.model import open_model
 
@@ -32,7 +32,7 @@ PICTURES_PER_CORE, ROUNDS = 24, 3
 def in_openvino(files, raw, **settings):
     """Our export, with OpenVINO's own choice of precision and threads."""
     model, core = open_model(*files), openvino.Core()
-    exported = build_onnx(model, Options(size=model.network.size, batch=1, raw=raw)).SerializeToString()
+    exported = build_onnx(model, ExportOptions(size=model.network.size, batch=1, raw=raw)).SerializeToString()
     return core.compile_model(core.read_model(exported), "CPU", settings)
 
 

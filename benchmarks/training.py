@@ -17,7 +17,7 @@ import darknet_py as dn
 from benchmarks.common import ROOT, row, table
 from darknet_py.datasets.reading import read_dataset
 from darknet_py.train.data import Examples
-from darknet_py.train.recipe import Reader
+from darknet_py.train.recipe import RecipeReader
 from darknet_py.train.trainer import train
 
 BATCH = 8
@@ -63,7 +63,7 @@ def darknets_steps():
 def loader_and_loss():
     """Seconds for a batch, each alone; the loader on one thread."""
     model = dn.load("model.cfg")
-    examples = Examples(read_dataset("train.list", None), model.network, Reader(model.network).augmentation(), 0)
+    examples = Examples(read_dataset("train.list", None), model.network, RecipeReader(model.network).augmentation(), 0)
     loss, times = dn.Loss(model), []
     raw = [x.detach().requires_grad_() for x in model(torch.rand(BATCH, 3, 416, 416), raw=True)]
     for step in range(9):

@@ -7,7 +7,7 @@ from statistics import median
 
 import darknet_py as dn
 from benchmarks.common import CORPUS, PHOTO, ROOT, model_files, row, table
-from darknet_py.benchmark import OURS, detection_jobs, forward_jobs, lifelike, race
+from darknet_py.benchmark import OURS, detection_jobs, forward_jobs, race, with_random_biases
 from darknet_py.engines import Settings, start_engine
 from darknet_py.model import open_model
 from darknet_py.pictures.images import read_pixels
@@ -35,7 +35,7 @@ def shapes():
     table("Forward pass", "Ours, ms", "ONNX Runtime, ms", "OpenVINO, ms", "Ratio to the faster")
     for title, cfg, size, batch, threads in SHAPES:
         if cfg.exists():
-            model = lifelike(open_model(cfg))
+            model = with_random_biases(open_model(cfg))
             times = race(
                 forward_jobs(model, start_engine(model, size, Settings(threads=threads)), size, threads, batch), 3
             )
@@ -47,7 +47,7 @@ def corpus():
     """Each different network of the corpus, by default and on plain ONNX Runtime; at its own size, up to 640."""
     ratios, seen = {}, set()
     for cfg in sorted(path for fork in ("pjreddie", "alexeyab", "community") for path in (CORPUS / fork).glob("*.cfg")):
-        model = lifelike(open_model(cfg))
+        model = with_random_biases(open_model(cfg))
         size = (640, 640) if max(model.network.size) > 640 else model.network.size
         if (key := (size, model.network.floats_in_file, len(model.network.layers))) in seen:
             continue

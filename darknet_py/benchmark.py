@@ -16,12 +16,13 @@ import onnxruntime
 
 from darknet_py.detector import Detector
 from darknet_py.engines import Engine
-from darknet_py.export import Options
+from darknet_py.export import ExportOptions
 from darknet_py.export.onnx_model import build_onnx
 from darknet_py.graph import ops
 from darknet_py.model import Model
 from darknet_py.pictures.resize import Size
 from darknet_py.support.arrays import Array
+from darknet_py.support.defaults import NMS, THRESHOLD
 from darknet_py.weights.file import LazyArrays
 
 Job = Callable[[], object]
@@ -45,7 +46,7 @@ def race(jobs: Mapping[str, Job], rounds: int) -> dict[str, float]:
     return {name: median(times) for name, times in samples.items()}
 
 
-def lifelike(model: Model) -> Model:
+def with_random_biases(model: Model) -> Model:
     """A fresh model with random biases to keep signals alive, and low ones in its heads so that few boxes pass."""
     before_heads = {f"{layer.index}." for layer, end in model.network.class_layers if end.head}
 
@@ -68,7 +69,7 @@ def forward_jobs(
         generator.random((batch, *shapes[value][1:]), np.float32)
         for value in (model.network.input, *(old for old, _ in model.network.states))
     )
-    exported = build_onnx(model, Options(size=size, batch=batch, raw=True)).SerializeToString()
+    exported = build_onnx(model, ExportOptions(size=size, batch=batch, raw=True)).SerializeToString()
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(exported, settings, ["CPUExecutionProvider"])
@@ -95,7 +96,7 @@ def import_openvino() -> Any:
 
 
 def detection_jobs(
-    detector: Detector, weights: Path, picture: Array, threads: int, threshold: float = 0.25
+    detector: Detector, weights: Path, picture: Array, threads: int, threshold: float = THRESHOLD
 ) -> dict[str, Job]:
     """From an array to detections. OpenCV sits out if it is missing or cannot read the model."""
     jobs: dict[str, Job] = {OURS: lambda: detector(picture, threshold)}
@@ -106,6 +107,6 @@ def detection_jobs(
         with suppress(cv2.error, AttributeError):  # OpenCV 5 has no Darknet reader.
             peer = cv2.dnn.DetectionModel(cv2.dnn.readNetFromDarknet(str(detector.network.cfg.path), str(weights)))
             peer.setInputParams(scale=1 / 255, size=detector.size)
-            peer.detect(picture, threshold, 0.45)
-            jobs["OpenCV"] = lambda: peer.detect(picture, threshold, 0.45)
+            peer.detect(picture, threshold, NMS)
+            jobs["OpenCV"] = lambda: peer.detect(picture, threshold, NMS)
     return jobs

@@ -114,7 +114,7 @@ def _refuse_other_files(text: str, path: Path) -> None:
         raise CfgError(f"{path}: longer than the limit of {limits.CFG_BYTES:,} characters for a cfg")
 
 
-class Options:
+class KeyReader:
     """Typed reading of one section. It remembers which keys were asked for, so that the rest can be reported."""
 
     def __init__(self, path: Path, section: Section, notes: list[Note]) -> None:

@@ -15,7 +15,7 @@ from darknet_py.model.names import Names
 from darknet_py.network import Network
 from darknet_py.pictures.images import Source
 from darknet_py.pictures.resize import Size
-from darknet_py.predict.predictor import Inference, OnError, Predictor, held, name_of
+from darknet_py.predict.predictor import Inference, OnError, Predictor, copy_in_memory, name_of
 from darknet_py.results import Classes
 from darknet_py.sources import Sources, Video, expand
 from darknet_py.support.errors import DarknetError, ImageError
@@ -67,7 +67,7 @@ class Classifier(Predictor):
                 raise ImageError(f"{item.name}: classify takes pictures, not video")
             return self._classify(top, [item], self._workers)[0]
 
-        jobs = (partial(classify, item if isinstance(item, Video) else held(item)) for item in expand(source))
+        jobs = (partial(classify, item if isinstance(item, Video) else copy_in_memory(item)) for item in expand(source))
         return self._stream(jobs, source, on_error)
 
     def _check_purpose(self, network: Network) -> None:
@@ -75,7 +75,9 @@ class Classifier(Predictor):
             raise DarknetError(f"{network.cfg.path} is a detector; use `detect` or dn.Detector")
 
     def _classify(self, top: int, sources: Sequence[Source], callers: int) -> list[Classes]:
-        inferences, _ = self._infer([self._prepare(source, thin=True) for source in sources], callers=callers)
+        inferences, _ = self._infer(
+            [self._prepare(source, needed_rows_only=True) for source in sources], callers=callers
+        )
         return [
             self._rank(inference, top, name_of(source)) for inference, source in zip(inferences, sources, strict=True)
         ]

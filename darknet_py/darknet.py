@@ -16,9 +16,9 @@ from darknet_py.pictures import drawing
 from darknet_py.pictures.boxes import area, corners, intersection, suppress
 from darknet_py.pictures.images import read_pixels, to_image
 from darknet_py.pictures.resize import Fit, Rule, resize
-from darknet_py.predict.candidates import CandidateFinder
 from darknet_py.predict.predictor import Predictor
 from darknet_py.support.arrays import Array
+from darknet_py.support.defaults import NMS
 from darknet_py.support.errors import DarknetError
 
 Text = str | bytes | os.PathLike[str]
@@ -60,11 +60,10 @@ class METADATA(NamedTuple):
 
 
 @dataclass
-class Network:
+class LoadedNetwork:
     """A loaded model, which keeps its last outputs and recurrent state as Darknet's does."""
 
     predictor: Predictor
-    finder: CandidateFinder | None
     outputs: list[Array] = field(default_factory=list)
     state: State | None = None
 
@@ -78,9 +77,9 @@ def set_gpu(index: int) -> None:
     _settings = Settings(device=numbered_device(index))
 
 
-def load_net(cfg: Text, weights: Text, clear: int = 0, batch: int = 1) -> Network:
+def load_net(cfg: Text, weights: Text, clear: int = 0, batch: int = 1) -> LoadedNetwork:
     predictor = Predictor(os.fsdecode(cfg), os.fsdecode(weights), None, None, None, None, _settings)
-    return Network(predictor, CandidateFinder(predictor.network, predictor.size) if predictor.network.heads else None)
+    return LoadedNetwork(predictor)
 
 
 load_net_custom = load_net
@@ -93,18 +92,18 @@ def load_meta(data: Text) -> METADATA:
 
 def load_network(
     config_file: Text, data_file: Text, weights: Text, batch_size: int = 1
-) -> tuple[Network, list[str], dict[str, tuple[int, int, int]]]:
+) -> tuple[LoadedNetwork, list[str], dict[str, tuple[int, int, int]]]:
     network = load_net(config_file, weights)
     names = [name.decode() for name in load_meta(data_file).names]
     names = list(fit_names(names, network.predictor.network, os.fsdecode(data_file)))
     return network, names, class_colors(names)
 
 
-def network_width(net: Network) -> int:
+def network_width(net: LoadedNetwork) -> int:
     return net.predictor.size[0]
 
 
-def network_height(net: Network) -> int:
+def network_height(net: LoadedNetwork) -> int:
     return net.predictor.size[1]
 
 
@@ -161,22 +160,22 @@ def _fitted(pixels: Array, size: tuple[int, int], rule: Rule) -> IMAGE:
 # Running
 
 
-def predict(net: Network, floats: Any) -> Any:
+def predict(net: LoadedNetwork, floats: Any) -> Any:
     """A pointer to the last raw output, which lasts until the next call."""
     return _forward(net, IMAGE(*net.predictor.size, net.predictor.network.input.channels, floats))
 
 
-def predict_image(net: Network, im: IMAGE) -> Any:
+def predict_image(net: LoadedNetwork, im: IMAGE) -> Any:
     return _forward(
         net, im if (im.w, im.h) == net.predictor.size else _fitted(_pixels(im), net.predictor.size, "stretch")
     )
 
 
-def predict_image_letterbox(net: Network, im: IMAGE) -> Any:
+def predict_image_letterbox(net: LoadedNetwork, im: IMAGE) -> Any:
     return _forward(net, letterbox_image(im, *net.predictor.size))
 
 
-def _forward(net: Network, im: IMAGE, batch: int = 1) -> Any:
+def _forward(net: LoadedNetwork, im: IMAGE, batch: int = 1) -> Any:
     needed = (*net.predictor.size, net.predictor.network.input.channels)
     if (im.w, im.h, im.c) != needed:
         raise DarknetError("the network takes a {}x{}x{} image, not {}x{}x{}".format(*needed, im.w, im.h, im.c))
@@ -187,7 +186,7 @@ def _forward(net: Network, im: IMAGE, batch: int = 1) -> Any:
 
 
 def get_network_boxes(
-    net: Network, w: int, h: int, thresh: float, hier: float, map: Any, relative: int, pnum: Any, letter: int
+    net: LoadedNetwork, w: int, h: int, thresh: float, hier: float, map: Any, relative: int, pnum: Any, letter: int
 ) -> list[DETECTION]:
     detections = _boxes(net, 0, (w, h), thresh, relative, letter)
     ctypes.cast(pnum, ctypes.POINTER(ctypes.c_int))[0] = len(detections)
@@ -195,7 +194,7 @@ def get_network_boxes(
 
 
 def network_predict_batch(
-    net: Network,
+    net: LoadedNetwork,
     im: IMAGE,
     batch: int,
     w: int,
@@ -212,11 +211,11 @@ def network_predict_batch(
 
 
 def _boxes(
-    net: Network, item: int, size: tuple[int, int], thresh: float, relative: int, letter: int
+    net: LoadedNetwork, item: int, size: tuple[int, int], thresh: float, relative: int, letter: int
 ) -> list[DETECTION]:
-    if net.finder is None or not net.outputs:
+    if not net.predictor.network.heads or not net.outputs:
         raise DarknetError("there are boxes only after a detector has predicted")
-    found = net.finder([x[item : item + 1] for x in net.outputs], thresh)
+    found = net.predictor.find_candidates([x[item : item + 1] for x in net.outputs], thresh)
     fit = Fit.of(size, net.predictor.size, "letterbox" if letter else "stretch")
     boxes = fit.to_fractions(found.boxes) * (1 if relative else np.array(size * 2))
     classes, detections = net.predictor.network.classes, dict[BOX, DETECTION]()
@@ -231,12 +230,12 @@ def _boxes(
 
 
 def detect_image(
-    network: Network,
+    network: LoadedNetwork,
     class_names: Sequence[str],
     image: IMAGE,
     thresh: float = 0.5,
     hier_thresh: float = 0.5,
-    nms: float = 0.45,
+    nms: float = NMS,
 ) -> list[Found]:
     """(name, percentage as text, (centre x, centre y, width, height)), least confident first.
 

@@ -19,21 +19,24 @@ from darknet_py.pictures.boxes import corners, suppress
 from darknet_py.pictures.images import Source, is_tensor, read_image
 from darknet_py.pictures.resize import Fit, Size, as_size
 from darknet_py.predict import tiling
-from darknet_py.predict.candidates import CandidateFinder
-from darknet_py.predict.predictor import Inference, Input, OnError, Predictor, held, name_of, refuse
+from darknet_py.predict.predictor import FittedPicture, Inference, OnError, Predictor, copy_in_memory, name_of, refuse
 from darknet_py.results import Detections, Frame
 from darknet_py.sources import Sources, Video, expand
 from darknet_py.support.arrays import Array
+from darknet_py.support.defaults import NMS, THRESHOLD, TILE_OVERLAP
 from darknet_py.support.errors import DarknetError, ImageError
 from darknet_py.support.files import StrPath
 
 if TYPE_CHECKING:
     from darknet_py.nn import Darknet
 
+ClassFilter = Iterable[str | int] | str | int | None
+TileSize = bool | int | Size | None
+
 _SMALLEST_TILE = 16
 
 
-class _Search(NamedTuple):
+class _Query(NamedTuple):
     threshold: float
     nms: float
     classes: list[int] | None
@@ -66,20 +69,39 @@ class Detector(Predictor):
             cfg, weights, names, size, letterbox, dialect, Settings(engine, str(device), precision, threads)
         )
 
-    def _start(self, *arguments: Any) -> None:
-        super()._start(*arguments)
-        self._find_candidates = CandidateFinder(self.network, self.size)
-
     @overload
-    def __call__(self, source: Source, threshold: float = ..., nms: float = ..., **options: Any) -> Detections: ...
+    def __call__(
+        self,
+        source: Source,
+        threshold: float = ...,
+        nms: float = ...,
+        *,
+        classes: ClassFilter = ...,
+        tile: TileSize = ...,
+        overlap: float = ...,
+    ) -> Detections: ...
 
     @overload
     def __call__(
-        self, source: list[Source], threshold: float = ..., nms: float = ..., **options: Any
+        self,
+        source: list[Source],
+        threshold: float = ...,
+        nms: float = ...,
+        *,
+        classes: ClassFilter = ...,
+        tile: TileSize = ...,
+        overlap: float = ...,
     ) -> list[Detections]: ...
 
     def __call__(
-        self, source: Source | list[Source], threshold: float = 0.25, nms: float = 0.45, **options: Any
+        self,
+        source: Source | list[Source],
+        threshold: float = THRESHOLD,
+        nms: float = NMS,
+        *,
+        classes: ClassFilter = None,
+        tile: TileSize = None,
+        overlap: float = TILE_OVERLAP,
     ) -> Detections | list[Detections]:
         """Find the objects in a path, bytes, a PIL image or an RGB uint8 array; or in each of a list of them.
 
@@ -88,21 +110,23 @@ class Detector(Predictor):
         searched in pieces that share `overlap` of their width.
         """
         if not isinstance(source, list | tuple):
-            return self([source], threshold, nms, **options)[0]
-        search = self._search(threshold, nms, **options)
-        if search.tile:
-            return [self._in_tiles(search, each) for each in source]
-        return self._in_batches(source, partial(self._detect, search))
+            return self([source], threshold, nms, classes=classes, tile=tile, overlap=overlap)[0]
+        query = self._query(threshold, nms, classes, tile, overlap)
+        if query.tile:
+            return [self._detect_in_tiles(query, each) for each in source]
+        return self._in_batches(source, partial(self._detect_batch, query))
 
     def stream(
         self,
         source: Sources,
-        threshold: float = 0.25,
-        nms: float = 0.45,
+        threshold: float = THRESHOLD,
+        nms: float = NMS,
         *,
+        classes: ClassFilter = None,
+        tile: TileSize = None,
+        overlap: float = TILE_OVERLAP,
         keep_pictures: bool = False,
         on_error: OnError | None = None,
-        **options: Any,
     ) -> Generator[Detections, None, None]:
         """The detections of each picture or frame, in order, while later ones are read and run.
 
@@ -110,8 +134,8 @@ class Detector(Predictor):
         these and of pictures. A member that cannot be read goes to `on_error`, or is skipped with a warning.
         Results hold their pixels only with `keep_pictures`. Other options are those of a call.
         """
-        search = self._search(threshold, nms, **options)
-        return self._stream(self._jobs(source, search, keep_pictures), source, on_error)
+        query = self._query(threshold, nms, classes, tile, overlap)
+        return self._stream(self._jobs(source, query, keep_pictures), source, on_error)
 
     def _check_purpose(self, network: Network) -> None:
         if not network.heads:
@@ -120,44 +144,37 @@ class Detector(Predictor):
                 "for a classifier, use `classify` or dn.Classifier"
             )
 
-    def _search(
-        self,
-        threshold: float,
-        nms: float,
-        classes: Iterable[str | int] | str | int | None = None,
-        tile: bool | int | Size | None = None,
-        overlap: float = 0.25,
-    ) -> _Search:
+    def _query(self, threshold: float, nms: float, classes: ClassFilter, tile: TileSize, overlap: float) -> _Query:
         check_thresholds(threshold=threshold, nms=nms)
         size = self.size if tile is True else as_size(tile, "tile") if tile else None
         if not 0 <= overlap <= 0.75 or (size and min(size) < _SMALLEST_TILE):
             raise DarknetError(f"tiles need {_SMALLEST_TILE} pixels a side or more, and an overlap from 0 to 0.75")
-        return _Search(threshold, nms, None if classes is None else class_ids(self.names, classes), size, overlap)
+        return _Query(threshold, nms, None if classes is None else class_ids(self.names, classes), size, overlap)
 
-    def _jobs(self, source: Sources, search: _Search, keep: bool) -> Iterator[Callable[[], Detections]]:
+    def _jobs(self, source: Sources, query: _Query, keep: bool) -> Iterator[Callable[[], Detections]]:
         for item in expand(source):
             if not isinstance(item, Video):
-                yield partial(self._find, search, keep, held(item), name_of(item))
+                yield partial(self._detect_streamed, query, keep, copy_in_memory(item), name_of(item))
                 continue
             try:
-                yield from self._frame_jobs(item, search, keep)
+                yield from self._frame_jobs(item, query, keep)
             except ImageError as error:
                 yield partial(refuse, error)
 
-    def _frame_jobs(self, video: Video, search: _Search, keep: bool) -> Iterator[Callable[[], Detections]]:
+    def _frame_jobs(self, video: Video, query: _Query, keep: bool) -> Iterator[Callable[[], Detections]]:
         from darknet_py.sources.video import read_frames
 
         state = None
         for frame, pixels in read_frames(video):
-            if search.tile or not self.network.states:
-                yield partial(self._find, search, keep, pixels, video.name, frame)
+            if query.tile or not self.network.states:
+                yield partial(self._detect_streamed, query, keep, pixels, video.name, frame)
                 continue
             (inference,), state = self._infer([self._prepare(pixels)], state)  # Each frame needs the last one's.
-            found = self._result(self._survivors(inference, search), inference.fit, search)
+            found = self._result(self._decode_and_suppress(inference, query), inference.fit, query)
             yield partial(replace, found, source=video.name, frame=frame, kept=pixels if keep else None)
 
-    def _find(
-        self, search: _Search, keep: bool, picture: Source, name: str | None, frame: Frame | None = None
+    def _detect_streamed(
+        self, query: _Query, keep: bool, picture: Source, name: str | None, frame: Frame | None = None
     ) -> Detections:
         kept: Array | Image.Image | None = None
         if keep and isinstance(picture, np.ndarray):
@@ -166,45 +183,47 @@ class Detector(Predictor):
             kept = cast(Any, picture).numpy(force=True)
         elif keep:  # A grey network's results are drawn in colour.
             kept = picture = read_image(picture, max(3, self.network.input.channels))
-        if search.tile:
-            found = self._in_tiles(search, picture)
+        if query.tile:
+            found = self._detect_in_tiles(query, picture)
         else:
-            (found,) = self._detect_in(search, [self._prepare(picture, thin=True)], self._workers)
+            (found,) = self._detect_fitted(query, [self._prepare(picture, needed_rows_only=True)], self._workers)
         return replace(found, source=name, frame=frame, kept=kept)
 
-    def _detect(self, search: _Search, sources: Sequence[Source], callers: int) -> list[Detections]:
-        inputs = [self._prepare(source, thin=name_of(source) is not None) for source in sources]
-        found = self._detect_in(search, inputs, callers)
-        return [_from(source, each, pixels) for source, each, (pixels, _) in zip(sources, found, inputs, strict=True)]
+    def _detect_batch(self, query: _Query, sources: Sequence[Source], callers: int) -> list[Detections]:
+        inputs = [self._prepare(source, needed_rows_only=name_of(source) is not None) for source in sources]
+        found = self._detect_fitted(query, inputs, callers)
+        return [
+            _with_source(source, each, pixels) for source, each, (pixels, _) in zip(sources, found, inputs, strict=True)
+        ]
 
-    def _detect_in(self, search: _Search, inputs: Sequence[Input], callers: int) -> list[Detections]:
+    def _detect_fitted(self, query: _Query, inputs: Sequence[FittedPicture], callers: int) -> list[Detections]:
         pictures, fits = zip(*inputs, strict=True)
-        settled = self.engine.find_boxes(pictures, fits, search.threshold, search.nms)
+        settled = self.engine.find_boxes(pictures, fits, query.threshold, query.nms)
         left = [each for each, survivors in zip(inputs, settled, strict=True) if survivors is None]
         inferences = iter(self._infer(left, callers=callers)[0] if left else ())
         return [
-            self._result(survivors or self._survivors(next(inferences), search), fit, search)
+            self._result(survivors or self._decode_and_suppress(next(inferences), query), fit, query)
             for fit, survivors in zip(fits, settled, strict=True)
         ]
 
-    def _in_tiles(self, search: _Search, source: Source) -> Detections:
-        assert search.tile
+    def _detect_in_tiles(self, query: _Query, source: Source) -> Detections:
+        assert query.tile
         pixels = self._read(source)
-        tiles = list(tiling.windows((pixels.shape[1], pixels.shape[0]), search.tile, search.overlap))
+        tiles = list(tiling.windows((pixels.shape[1], pixels.shape[0]), query.tile, query.overlap))
         pieces = [pixels[top:bottom, left:right] for left, top, right, bottom in tiles]
-        found = self._in_batches(pieces, partial(self._detect, search))
-        return _from(source, found[0] if len(found) == 1 else tiling.merge(tiles, found, search.nms), pixels)
+        found = self._in_batches(pieces, partial(self._detect_batch, query))
+        return _with_source(source, found[0] if len(found) == 1 else tiling.merge(tiles, found, query.nms), pixels)
 
-    def _survivors(self, inference: Inference, search: _Search) -> Survivors:
-        boxes, scores, class_id, _ = self._find_candidates(inference.raw, search.threshold)
+    def _decode_and_suppress(self, inference: Inference, query: _Query) -> Survivors:
+        boxes, scores, class_id, _ = self.find_candidates(inference.raw, query.threshold)
         fractions = inference.fit.to_fractions(boxes)
-        kept = suppress(corners(fractions), scores, class_id, search.nms, self.network.heads[-1].distance_power)
+        kept = suppress(corners(fractions), scores, class_id, query.nms, self.network.heads[-1].distance_power)
         return Survivors(fractions[kept], scores[kept], class_id[kept])
 
-    def _result(self, survivors: Survivors, fit: Fit, search: _Search) -> Detections:
+    def _result(self, survivors: Survivors, fit: Fit, query: _Query) -> Detections:
         xyxy = corners(survivors.boxes) * np.array(fit.source * 2, np.float32)
         found = Detections(xyxy, survivors.scores, survivors.class_id, fit.source, self.names)
-        return found if search.classes is None else found[np.isin(found.class_id, search.classes)]
+        return found if query.classes is None else found[np.isin(found.class_id, query.classes)]
 
 
 def check_thresholds(**thresholds: float) -> None:
@@ -213,7 +232,7 @@ def check_thresholds(**thresholds: float) -> None:
             raise DarknetError(f"{name} is a fraction from 0 to 1, not {value:g}")
 
 
-def _from(source: Source, found: Detections, pixels: Array | None) -> Detections:
+def _with_source(source: Source, found: Detections, pixels: Array | None) -> Detections:
     """A file can be read again, so a long list of results need not hold its pixels."""
     name = name_of(source)
     return replace(found, source=name, kept=pixels if isinstance(pixels, np.ndarray) and not name else None)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import gcd, prod
-from typing import Literal
 
 from darknet_py.cfg import Cfg, Note
 from darknet_py.graph import Shape, Value, ops
@@ -14,14 +13,12 @@ from darknet_py.support import limits
 from darknet_py.support.errors import ShapeError
 from darknet_py.tree import Tree
 
-Dialect = Literal["alexeyab", "pjreddie"]
-
 
 @dataclass(frozen=True)
 class Conventions:
-    """What a cfg leaves open, and the weights file or the user decides."""
+    """What a cfg leaves open, and the weights file or the user decides. `dialect` is a `Dialect`'s name."""
 
-    dialect: Dialect
+    dialect: str
     batchnorm_has_bias: bool
     transposed_matrices: bool = False
     written_by_alexeyab: bool = False
@@ -66,7 +63,7 @@ class Network:
     notes: tuple[Note, ...]
 
     @property
-    def dialect(self) -> Dialect:
+    def dialect(self) -> str:
         return self.conventions.dialect
 
     @property
@@ -89,6 +86,11 @@ class Network:
     @property
     def classes(self) -> int:
         return max((head.classes for head in self.heads), default=prod(self.layers[-1].output.shape))
+
+    @property
+    def head_padding(self) -> list[int]:
+        """For each head, the columns of zeros that make its rows as wide as those of the head with the most classes."""
+        return [self.classes - head.classes for head in self.heads]
 
     @property
     def raw_outputs(self) -> list[Value]:

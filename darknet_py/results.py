@@ -28,7 +28,7 @@ class Frame(NamedTuple):
     total: int | None
 
 
-class Detection(NamedTuple):
+class DetectedObject(NamedTuple):
     class_id: int
     name: str
     confidence: float
@@ -60,11 +60,11 @@ class Detections:
     def __len__(self) -> int:
         return len(self.confidence)
 
-    def __iter__(self) -> Iterator[Detection]:
+    def __iter__(self) -> Iterator[DetectedObject]:
         for class_id, confidence, box in zip(
             self.class_id.tolist(), self.confidence.tolist(), self.xyxy.tolist(), strict=True
         ):
-            yield Detection(class_id, self.names[class_id], confidence, tuple(box))
+            yield DetectedObject(class_id, self.names[class_id], confidence, tuple(box))
 
     def __getitem__(self, rows: int | slice | list[int] | Array) -> "Detections":
         """The rows that an index, slice, list or mask picks."""

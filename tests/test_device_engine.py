@@ -97,7 +97,7 @@ def test_every_method_gives_the_same_convolution(on_device, sizes, monkeypatch):
     from darknet_py.engines.device.fused import convolution, tuning
 
     monkeypatch.setenv("DARKNET_PY_CACHE", "cache")
-    monkeypatch.setattr(tuning.Tuner, "_candidates", lambda *_: [sizes and convolution.Tile(*sizes)])
+    monkeypatch.setattr(tuning.Tuner, "_candidates", lambda *_: [sizes and convolution.Tiling(*sizes)])
     layers = """
         [convolutional] filters=24 size=3 stride=2 pad=1 activation=mish
         [convolutional] filters=24 size=3 dilation=2 pad=1 activation=leaky [shortcut] from=-2 activation=relu

@@ -20,7 +20,7 @@ from safetensors.torch import load_file, save_file
 
 import darknet_py as dn
 from darknet_py.evaluate import Evaluation, evaluate
-from darknet_py.export import Options
+from darknet_py.export import ExportOptions
 from darknet_py.export.checked import export
 from darknet_py.export.onnx_model import build_onnx
 from darknet_py.model import open_model
@@ -190,7 +190,7 @@ def test_a_file_that_the_user_did_not_name_is_not_lost(model, output, beside):
 def test_exporting_leaves_the_models_arrays_as_they_were():
     source = open_model(*write_model())
     held = replace(source, arrays=dict(source.arrays))
-    export(held, "out.onnx", Options())
+    export(held, "out.onnx", ExportOptions())
     assert all(np.array_equal(held.arrays[key], array) for key, array in source.arrays.items())
 
 
@@ -203,7 +203,7 @@ def test_reclass_beside_its_list_as_windows_saves_it(model, capsys):
 
 
 def test_onnx_written_in_pieces_is_the_same_message(model):
-    built, file = build_onnx(model.snapshot(), Options()), io.BytesIO()
+    built, file = build_onnx(model.snapshot(), ExportOptions()), io.BytesIO()
     messages.write_model(built, file)
     assert onnx.load_from_string(file.getvalue()).SerializeToString() == built.SerializeToString()
     assert file.tell() == built.ByteSize()

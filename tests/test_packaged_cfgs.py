@@ -3,7 +3,7 @@ import runpy
 import pytest
 
 from darknet_py import zoo
-from darknet_py.cfg import Options, read_cfg
+from darknet_py.cfg import KeyReader, read_cfg
 from darknet_py.graph import ops
 from darknet_py.model import open_model
 from darknet_py.sections import keys
@@ -36,7 +36,7 @@ def training_keys(path):
     found = []
     for section in read_cfg(path).sections:
         inert = keys.NET if section.kind == "net" else KINDS[section.kind].inert | keys.ANY_LAYER
-        options = Options(path, section, [])
+        options = KeyReader(path, section, [])
         wanted = [key for key in section.options if key in inert or key in ("anchors", "num")]
         found.append(
             {key: options.text(key) if key in ("policy", "iou_loss") else options.numbers(key) for key in wanted}

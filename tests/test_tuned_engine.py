@@ -14,6 +14,8 @@ import torch
 import darknet_py as dn
 from darknet_py.engines.base import Frozen
 from darknet_py.engines.cpu import TunedEngine, compiler, convolution, kernels, program
+from darknet_py.engines.cpu.input import Interleave, Resize
+from darknet_py.engines.cpu.processor import Processor, host
 from darknet_py.engines.cpu.winograd import Tile
 from darknet_py.zoo import DEMO_PICTURE
 from tests.support import ROOT, cli, picture, write_model
@@ -27,7 +29,7 @@ BLOCK = """
 [conv] filters=70 groups=70 size=5 pad=1 activation=relu6
 [maxpool] size=5 stride=1 [upsample]
 """
-X86 = compiler.host().x86
+X86 = host().x86
 
 
 def assert_matches(model, engine):
@@ -41,7 +43,7 @@ def test_every_winograd_tile(tile, monkeypatch):
         fits = self.window == [3, 3] and self.op.stride[0] == tile.stride
         return [convolution.Method(tile if fits else None, 3, 2)]
 
-    monkeypatch.setattr(convolution.Convolution, "_methods", only_this_tile)
+    monkeypatch.setattr(convolution.ConvolutionPlanner, "_methods", only_this_tile)
     model = dn.load(*write_model(BLOCK, "width=23 height=17 channels=3"))
     engine = TunedEngine(Frozen.of(model.snapshot(), (23, 17)), threads=2)
     assert any("winograd" in method for _, method, _ in engine.profile(np.zeros((1, 3, 17, 23), np.float32)))
@@ -50,22 +52,22 @@ def test_every_winograd_tile(tile, monkeypatch):
 
 @pytest.mark.parametrize("threads", [1, 3, 16])
 @pytest.mark.parametrize(("name", "lanes", "registers"), [("x86-64", 4, 16), ("haswell", 8, 16), ("x86-64", 4, 32)])
-@pytest.mark.skipif(not X86 or compiler.host().lanes < 8, reason="runs code for older x86 processors")
+@pytest.mark.skipif(not X86 or host().lanes < 8, reason="runs code for older x86 processors")
 def test_other_vector_widths_and_thread_counts(name, lanes, registers, threads):
-    processor = replace(compiler.host(), name=name, features="", lanes=lanes, registers=registers)
+    processor = replace(host(), name=name, features="", lanes=lanes, registers=registers)
     model = dn.load(*write_model(BLOCK, "width=41 height=30 channels=3"))
     assert_matches(model, TunedEngine(Frozen.of(model.snapshot(), (41, 30)), threads, processor))
 
 
 @pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin"])
 def test_kernels_compile_for_arm(triple):
-    arm = compiler.Processor(triple, "generic", "", lanes=4, registers=32)
+    arm = Processor(triple, "generic", "", lanes=4, registers=32)
     swish = (("operand", (0,)), ("sigmoid", (0,)), ("mul", (0, 1)))
     for kernel in (
         *(
             program.Worker(),
-            kernels.Resize(3),
-            kernels.Interleave(3),
+            Resize(3),
+            Interleave(3),
             kernels.Window("maximum", swish),
             kernels.Depthwise(9, swish),
         ),

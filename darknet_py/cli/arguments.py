@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from darknet_py import __version__
+from darknet_py.support.defaults import NMS, THRESHOLD, TILE_OVERLAP
 from darknet_py.support.urls import without_secrets
 
 DARKNET_COMMANDS = {"detector": ("test", "map", "valid", "demo", "train", "calc_anchors"), "classifier": ("predict",)}
@@ -41,7 +42,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_thresholds(detect)
     detect.add_argument("--classes", metavar="A,B", help="keep only these names or numbers")
     detect.add_argument("--tile", type=_tile, metavar="[WxH]", help="also search pieces (default size: the network's)")
-    detect.add_argument("--overlap", type=float, default=0.25, metavar="F", help="between tiles (default: 0.25)")
+    detect.add_argument(
+        "--overlap", type=float, default=TILE_OVERLAP, metavar="F", help="between tiles (default: %(default)s)"
+    )
     _add_letterbox(detect)
     _add_runtime(detect)
     detect.add_argument("--json", action="store_true", help="print one JSON object a line, and nothing else")
@@ -149,7 +152,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def _add_darknet_flags(parser: Group) -> None:
     for flag in "ext_output save_labels overwrite letter_box dont_show dontdraw_bbox map clear show_imgs show".split():
         parser.add_argument(f"-{flag}", action="store_true")
-    for flag, default in {"thresh": 0.25, "hier": 0.5, "iou_thresh": 0.5, "time_limit_sec": 0.0}.items():
+    for flag, default in {"thresh": THRESHOLD, "hier": 0.5, "iou_thresh": 0.5, "time_limit_sec": 0.0}.items():
         parser.add_argument(f"-{flag}", type=float, default=default, metavar="X")
     for flag in "points t c s i avgframes mAP_epochs num_of_clusters width height".split():
         parser.add_argument(f"-{flag}", type=int, default=0, metavar="N")
@@ -158,8 +161,12 @@ def _add_darknet_flags(parser: Group) -> None:
 
 
 def _add_thresholds(parser: Group) -> None:
-    parser.add_argument("--threshold", type=float, default=0.25, metavar="T", help="lowest score (default: 0.25)")
-    parser.add_argument("--nms", type=float, default=0.45, metavar="T", help="most overlap in a class (default: 0.45)")
+    parser.add_argument(
+        "--threshold", type=float, default=THRESHOLD, metavar="T", help="lowest score (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--nms", type=float, default=NMS, metavar="T", help="most overlap in a class (default: %(default)s)"
+    )
 
 
 def _add_names(parser: Group) -> None:

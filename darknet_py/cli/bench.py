@@ -24,7 +24,7 @@ def run(args: Namespace) -> int:
         raise DarknetError(f"rounds must be 1 or more, not {args.rounds}")
     model = open_model(*at_most_model(args.operands), dialect=args.dialect)
     if model.weights_path is None:
-        model = benchmark.lifelike(model)
+        model = benchmark.with_random_biases(model)
     network, threads = model.network, allowed_cores() if args.threads is None else args.threads
     size = args.size or network.size
     detector = Detector(model, size=size, device="cpu", threads=threads) if network.heads else None

@@ -47,7 +47,7 @@ def _results(job: Job, args: Namespace) -> Generator[Detections, None, None]:
 def _listing(found: Detections) -> str:
     width = max((len(row.name) for row in found), default=0)
     where = f"{found.source}, frame {found.frame.number}" if found.frame else found.source
-    lines = [f"{where}: {len(found) or 'no'} detection{'s' * (len(found) != 1)}"]
+    lines = [f"{where}: {len(found) or 'no'} {'detection' if len(found) == 1 else 'detections'}"]
     for row in found:
         x1, y1, x2, y2 = map(round, row.xyxy)
         lines.append(f"  {row.name:<{width}}  {row.confidence:4.0%}  ({x1}, {y1}) to ({x2}, {y2})")

@@ -24,7 +24,7 @@ def run(args: Namespace) -> int:
         from darknet_py.evaluate.plots import plot_paths, save_plots
 
         results = Path(args.output, "detections.json")
-        check_derived(plot_paths(Path(args.output)) + [results] * bool(with_coco), [args.data])
+        check_derived([*plot_paths(Path(args.output)), *([results] if with_coco else [])], [args.data])
 
     detector = Detector(model, letterbox=args.letterbox, **runtime(args, model, len(dataset.samples)))
     settings = {key: getattr(args, key) for key in ("iou", "threshold", "nms", "points")}
@@ -53,11 +53,12 @@ def _table(facts: dict[str, Any]) -> str:
         f"{row['f1']:8.3f}{row['tp']:>8}{row['fp']:>8}"
         for row in [*rows, total]
     ]
-    empty = sum(not row["truths"] for row in facts["classes"])
+    score = f"mAP@{facts['iou']:g} = {facts['map']:.4f} on {facts['images']} pictures"
+    if empty := sum(not row["truths"] for row in facts["classes"]):
+        score += f"; {empty} classes have no objects and count as 0"
     lines += [
         "",
-        f"mAP@{facts['iou']:g} = {facts['map']:.4f} on {facts['images']} pictures"
-        + f"; {empty} classes have no objects and count as 0" * bool(empty),
+        score,
         f"The counts are at threshold {facts['threshold']:g}. "
         f"The best F1 is {facts['best_f1']:.3f}, at threshold {facts['best_threshold']:.3f}",
     ]

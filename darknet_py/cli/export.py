@@ -2,12 +2,12 @@ from argparse import Namespace
 from dataclasses import fields
 
 from darknet_py.cli.operands import model_alone
-from darknet_py.export import Options, Report
+from darknet_py.export import ExportOptions, Report
 from darknet_py.export.checked import export
 
 
 def run(args: Namespace) -> int:
-    options = Options(**{field.name: getattr(args, field.name) for field in fields(Options)})
+    options = ExportOptions(**{field.name: getattr(args, field.name) for field in fields(ExportOptions)})
     show(export(model_alone(args), args.output, options))
     return 0
 

@@ -12,6 +12,7 @@ from darknet_py.evaluate import Evaluation
 from darknet_py.network import Network
 from darknet_py.pictures.boxes import suppress
 from darknet_py.results import Detections
+from darknet_py.support.defaults import NMS
 
 _LAYER_TYPES = {"region": 27, "yolo": 28, "Gaussian_yolo": 29}
 
@@ -108,7 +109,7 @@ def map_lines(unsuppressed: Evaluation, distance_power: float | None) -> str:
     """
     by_score, by_box = [], []
     for found in unsuppressed.detections:
-        kept = suppress(found.unclipped / (found.size * 2), found.confidence, found.class_id, 0.45, distance_power)
+        kept = suppress(found.unclipped / (found.size * 2), found.confidence, found.class_id, NMS, distance_power)
         order = np.array([row for rows in _rows_by_box(found) for row in rows], int)
         by_score.append(found[kept])
         by_box.append(found[order[np.isin(order, kept)]])

@@ -80,3 +80,14 @@ class Frozen(NamedTuple):
         given = {value: placeholder(shapes[value]) for value in (network.input, *(old for old, _ in network.states))}
         wanted = [*(outputs or network.raw_outputs), *(new for _, new in network.states)]
         return cls(list(given.values()), freeze(rewrite(wanted, given=given), model.arrays), len(network.states))
+
+
+def split_state(results: list[Array], states: int) -> tuple[list[Array], State]:
+    """The values of `Frozen.outputs` as the network's outputs and its next state."""
+    count = len(results) - states
+    return results[:count], results[count:]
+
+
+def join_batch(items: Sequence[list[Array]]) -> list[Array]:
+    """From each picture's results to each result's batch."""
+    return items[0] if len(items) == 1 else [np.concatenate(arrays) for arrays in zip(*items, strict=True)]

@@ -53,9 +53,9 @@ def start_engine(model: Model, size: Size, settings: Settings, module: Darknet |
 
     graph = Frozen.of(model, size)
     if engine in ("tuned", "auto"):
-        from darknet_py.engines.cpu import TunedEngine, suits
+        from darknet_py.engines.cpu import TunedEngine, beats_onnx_runtime
 
-        if engine == "tuned" or suits(graph):
+        if engine == "tuned" or beats_onnx_runtime(graph):
             return TunedEngine(graph, threads)
 
     from darknet_py.engines.onnx_runtime import OnnxEngine

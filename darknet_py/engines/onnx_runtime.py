@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import onnxruntime
 
-from darknet_py.engines.base import Engine, Frozen, State
+from darknet_py.engines.base import Engine, Frozen, State, split_state
 from darknet_py.graph import Value
-from darknet_py.graph.passes import spell_out
+from darknet_py.graph.passes import decompose_activations
 from darknet_py.onnx_writer.graph import OnnxGraph
 from darknet_py.onnx_writer.messages import element_type, make_tensor_info
 from darknet_py.support.arrays import Array
@@ -38,7 +38,7 @@ class Session:
         for value, name in zip(inputs, self._input_names, strict=True):
             graph.add_input(value, name)
         # ONNX Runtime's Softplus is slower than the seven steps of our formula for mish together.
-        for index, value in enumerate(spell_out(outputs, inputs, lambda name: name == "mish")):
+        for index, value in enumerate(decompose_activations(outputs, inputs, lambda name: name == "mish")):
             graph.add_output(graph.tensor(value), f"output{index}", ("batch", *value.shape[1:]))
         weights = graph.take_arrays(_LARGEST_INLINE)
         model = graph.model()
@@ -71,6 +71,4 @@ class OnnxEngine(Engine):
 
     def forward(self, x: Array, state: State | None = None) -> tuple[list[Array], State]:
         state = state or [np.zeros((len(x), *shape), np.float32) for shape in self._state_shapes]
-        outputs = self._session(x, *state)
-        count = len(outputs) - len(state)
-        return outputs[:count], outputs[count:]
+        return split_state(self._session(x, *state), len(state))

@@ -64,7 +64,8 @@ def _confusion(evaluation: Evaluation) -> Figure:
     shown = _commonest(evaluation, _MATRIX_CLASSES)
     pairs = evaluation.confusion()
     has_others = any(class_id >= 0 and class_id not in shown for pair in pairs for class_id in pair)
-    names = [evaluation.names[class_id] for class_id in shown] + ["(others)"] * has_others + ["(nothing)"]
+    names = [evaluation.names[class_id] for class_id in shown]
+    names += ["(others)", "(nothing)"] if has_others else ["(nothing)"]
     place = {class_id: index for index, class_id in enumerate(shown)} | {-1: len(names) - 1}
     matrix = np.zeros((len(names), len(names)), int)
     for (truth, guess), count in pairs.items():

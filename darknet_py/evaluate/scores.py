@@ -15,6 +15,7 @@ from darknet_py.pictures.boxes import corners, iou
 from darknet_py.predict.predictor import refuse
 from darknet_py.results import Detections
 from darknet_py.support.arrays import Array
+from darknet_py.support.defaults import NMS, THRESHOLD
 from darknet_py.support.errors import DarknetError
 from darknet_py.support.files import StrPath
 
@@ -63,7 +64,7 @@ class Evaluation:
     detections: Sequence[Detections]
     names: tuple[str, ...]
     iou: float = 0.5
-    threshold: float = 0.25
+    threshold: float = THRESHOLD
     points: int = 0
 
     def __repr__(self) -> str:
@@ -166,8 +167,8 @@ def evaluate(
     data: StrPath | Dataset,
     *,
     iou: float = 0.5,
-    threshold: float = 0.25,
-    nms: float = 0.45,
+    threshold: float = THRESHOLD,
+    nms: float = NMS,
     points: int = 0,
     progress: Callable[[Iterable[Detections]], Iterable[Detections]] = iter,
 ) -> Evaluation:

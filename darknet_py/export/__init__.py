@@ -1,5 +1,5 @@
 """Writing a model for other runtimes. `checked.export` is the way in."""
 
-from darknet_py.export.options import Options, Report
+from darknet_py.export.options import ExportOptions, Report
 
-__all__ = ["Options", "Report"]
+__all__ = ["ExportOptions", "Report"]

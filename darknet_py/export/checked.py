@@ -11,7 +11,7 @@ import numpy as np
 
 from darknet_py.detector import Detector, check_thresholds
 from darknet_py.export.formats import FORMATS, Written, in_torch
-from darknet_py.export.options import Options, Report
+from darknet_py.export.options import ExportOptions, Report
 from darknet_py.graph import ops
 from darknet_py.model import Model
 from darknet_py.model.names import known_names
@@ -41,7 +41,7 @@ _LARGEST_ONNX_BYTES = 2**31 - 2**24
 _KINDS = {".onnx": ONNX, ".safetensors": BUNDLE, ".py": PYTORCH_SOURCE, ".cfg": CFG, ".weights": WEIGHTS}
 
 
-def export(model: Model, path: StrPath, options: Options) -> Report:
+def export(model: Model, path: StrPath, options: ExportOptions) -> Report:
     """The format follows from the suffix of `path`."""
     path, network = Path(path), model.network
     if path.suffix not in FORMATS:
@@ -88,9 +88,9 @@ def _check_companions(companions: list[Path], path: Path, inputs: list[StrPath |
     check_derived(companions, inputs)
 
 
-def _check_options(network: Network, path: Path, options: Options) -> None:
+def _check_options(network: Network, path: Path, options: ExportOptions) -> None:
     check_thresholds(threshold=options.threshold, nms=options.nms)
-    if path.suffix != ".onnx" and replace(options, names=None) != Options():
+    if path.suffix != ".onnx" and replace(options, names=None) != ExportOptions():
         raise DarknetError(f"{path}: every option but the names is for ONNX")
     if options.precision not in ("fp32", "fp16", "int8"):
         raise DarknetError(f"precision is fp32, fp16 or int8, not {options.precision}")
@@ -98,7 +98,7 @@ def _check_options(network: Network, path: Path, options: Options) -> None:
         raise DarknetError(f"batch must be 1 or more, not {options.batch}")
     if options.calibration is not None and options.precision != "int8":
         raise DarknetError("calibration is for precision int8")
-    if not options.end_to_end and (options.threshold, options.nms) != (Options.threshold, Options.nms):
+    if not options.end_to_end and (options.threshold, options.nms) != (ExportOptions.threshold, ExportOptions.nms):
         raise DarknetError("threshold and nms are for an end-to-end export; other exports give every box")
     if options.end_to_end and (options.raw or (options.batch or 1) > 1):
         raise DarknetError("an end-to-end export takes one picture and decodes it, so it excludes raw and batch")
@@ -108,7 +108,7 @@ def _check_options(network: Network, path: Path, options: Options) -> None:
         raise DarknetError(f"{network.cfg.path} has more weights than the 2 GiB that one ONNX file holds")
 
 
-def _check_outputs(model: Model, written: Written, options: Options) -> float:
+def _check_outputs(model: Model, written: Written, options: ExportOptions) -> float:
     network = model.network
     shape = network.shapes(options.size or _small_size(network))[network.input][1:]
     generator = np.random.default_rng(0)
@@ -138,7 +138,7 @@ def _check_outputs(model: Model, written: Written, options: Options) -> float:
     return largest
 
 
-def _check_detections(model: Model, written: Written, options: Options) -> float:
+def _check_detections(model: Model, written: Written, options: ExportOptions) -> float:
     """On a picture of coloured blocks. The graph inside is checked on its own, since it may show nothing."""
     blocks = np.random.default_rng(0).integers(0, 256, (12, 17, model.network.input.channels), np.uint8)
     picture = blocks.repeat(25, axis=0).repeat(25, axis=1)
@@ -189,7 +189,7 @@ def _small_size(network: Network) -> Size:
     return network.size
 
 
-def _is_exact(network: Network, options: Options) -> bool:
+def _is_exact(network: Network, options: ExportOptions) -> bool:
     """A binarised layer turns rounding into differences of any size."""
     binarised = any(value.op == ops.Math("step") for layer in network.layers for value in layer.values)
     return options.precision == "fp32" and not binarised

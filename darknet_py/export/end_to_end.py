@@ -3,7 +3,7 @@
 import onnx
 import onnx.parser
 
-from darknet_py.export.options import Options
+from darknet_py.export.options import ExportOptions
 from darknet_py.network import Network
 
 # Sizes are (height, width) here, as ONNX has them.
@@ -150,7 +150,7 @@ _BY_DISTANCE = """
     }}>"""
 
 
-def add_picture_handling(model: onnx.ModelProto, network: Network, options: Options) -> None:
+def add_picture_handling(model: onnx.ModelProto, network: Network, options: ExportOptions) -> None:
     """Replace the model's first input with a uint8 picture, and its first output with the detections in it."""
     width, height = options.size or network.size
     power = network.heads[-1].distance_power

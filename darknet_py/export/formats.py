@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from darknet_py.export.onnx_model import build_onnx
-from darknet_py.export.options import Options
+from darknet_py.export.options import ExportOptions
 from darknet_py.export.standalone import Standalone
 from darknet_py.model import Model, open_model
 from darknet_py.network import Network
@@ -34,7 +34,7 @@ class Written(NamedTuple):
     layers: Callable[[Sequence[Array]], dict[int, Array]]
 
 
-def _onnx(model: Model, path: Path, options: Options) -> Written:
+def _onnx(model: Model, path: Path, options: ExportOptions) -> Written:
     network, built = model.network, build_onnx(model, options)
     if options.precision == "int8":
         from darknet_py.export.quantise import quantise
@@ -54,12 +54,12 @@ def _onnx(model: Model, path: Path, options: Options) -> Written:
     return Written(lambda inputs: _run_onnx(path, network, inputs), layers)
 
 
-def _safetensors(model: Model, path: Path, options: Options) -> Written:
+def _safetensors(model: Model, path: Path, options: ExportOptions) -> Written:
     write_bundle(path, model.network, model.arrays, model.header, model.names)
     return in_torch(lambda: Darknet(open_model(path)))
 
 
-def _pytorch(model: Model, path: Path, options: Options) -> Written:
+def _pytorch(model: Model, path: Path, options: ExportOptions) -> Written:
     standalone = Standalone(Darknet(model))
     path.write_text(standalone.source, encoding="utf-8")
     arrays = {**model.arrays, **standalone.constants}
@@ -67,7 +67,7 @@ def _pytorch(model: Model, path: Path, options: Options) -> Written:
     return in_torch(lambda: runpy.run_path(str(path))["load"]())
 
 
-def _darknet(model: Model, path: Path, options: Options) -> Written:
+def _darknet(model: Model, path: Path, options: ExportOptions) -> Written:
     network, cfg, weights = model.network, path.with_suffix(".cfg"), path.with_suffix(".weights")
     cfg.write_bytes(network.cfg.text.encode("utf-8", "surrogateescape"))
     write_weights(weights, model.header, network.stored, model.arrays)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from darknet_py.engines.base import Frozen
-from darknet_py.export.options import Options
+from darknet_py.export.options import ExportOptions
 from darknet_py.graph import Value
 from darknet_py.model import Model
 from darknet_py.network import Layer
@@ -19,7 +19,7 @@ def title(layer: Layer) -> str:
     return f"{layer.index}_{layer.kind}"
 
 
-def build_onnx(model: Model, options: Options, layers: Sequence[Layer] = ()) -> proto.ModelProto:
+def build_onnx(model: Model, options: ExportOptions, layers: Sequence[Layer] = ()) -> proto.ModelProto:
     """With `layers`, their outputs replace the network's."""
     network = model.network
     size = options.size or network.size
@@ -62,7 +62,7 @@ def build_onnx(model: Model, options: Options, layers: Sequence[Layer] = ()) -> 
 
     if rows:
         count = "boxes" if dynamic else sum(value.shape[1] for value in rows)
-        graph.add_output(_joined(graph, rows, 5 + network.classes), "output", [batch, count, 5 + network.classes])
+        graph.add_output(_joined(graph, rows, network.head_padding), "output", [batch, count, 5 + network.classes])
     else:
         for index, value in enumerate(heads):
             name = f"output{index}" if len(heads) > 1 else "output"
@@ -78,13 +78,11 @@ def build_onnx(model: Model, options: Options, layers: Sequence[Layer] = ()) -> 
     return built
 
 
-def _joined(graph: OnnxGraph, rows: Sequence[Value], width: int) -> str:
+def _joined(graph: OnnxGraph, rows: Sequence[Value], padding: Sequence[int]) -> str:
     tensors = [graph.tensor(value) for value in rows]
     graph.scope = "boxes"
     padded = [
-        tensor
-        if value.shape[2] == width
-        else graph.node("Pad", tensor, graph.ints(0, 0, 0, 0, 0, width - value.shape[2]))
-        for tensor, value in zip(tensors, rows, strict=True)
+        graph.node("Pad", tensor, graph.ints(0, 0, 0, 0, 0, zeros)) if zeros else tensor
+        for tensor, zeros in zip(tensors, padding, strict=True)
     ]
     return graph.node("Concat", *padded, axis=1) if len(padded) > 1 else padded[0]

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from darknet_py.model.names import Names
+from darknet_py.support.defaults import NMS, THRESHOLD
 from darknet_py.support.files import StrPath
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class ExportOptions:
     """All but `names` are for ONNX.
 
     `size`, as (width, height), and `batch` fix those dimensions. `raw` leaves out the decoding. `end_to_end` takes a
@@ -21,8 +22,8 @@ class Options:
     batch: int | None = None
     raw: bool = False
     end_to_end: bool = False
-    threshold: float = 0.25
-    nms: float = 0.45
+    threshold: float = THRESHOLD
+    nms: float = NMS
     letterbox: bool | None = None
     precision: str = "fp32"
     calibration: StrPath | None = None

@@ -11,7 +11,7 @@ import onnx
 from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
 from darknet_py.export.onnx_model import title
-from darknet_py.export.options import Options
+from darknet_py.export.options import ExportOptions
 from darknet_py.network import Network
 from darknet_py.pictures.images import read_pixels
 from darknet_py.pictures.resize import Fit, resize
@@ -33,7 +33,7 @@ class _Reader:
         return next(self._feeds, None)
 
 
-def quantise(model: onnx.ModelProto, network: Network, options: Options) -> onnx.ModelProto:
+def quantise(model: onnx.ModelProto, network: Network, options: ExportOptions) -> onnx.ModelProto:
     """The heads, and the layers that feed them, stay in float: boxes need more than 256 steps."""
     if options.calibration is None or not Path(options.calibration).is_dir():
         raise DarknetError("int8 needs calibration, a folder of pictures like those that the model will see")
@@ -86,7 +86,7 @@ def _unlogged() -> Iterator[None]:
         logging.root.removeHandler(handler)
 
 
-def _input(path: Path, network: Network, options: Options) -> Array:
+def _input(path: Path, network: Network, options: ExportOptions) -> Array:
     pixels, size = read_pixels(path, network.input.channels), options.size or network.size
     x = np.empty((network.input.channels, size[1], size[0]), np.float32)
     resize(pixels, Fit.of((pixels.shape[1], pixels.shape[0]), size, network.resize_rule(options.letterbox)), x)

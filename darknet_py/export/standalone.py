@@ -13,7 +13,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from darknet_py.export.python_text import ATOM, LINE, POWER, PRODUCT, SUM, Code, literal, method, number, string, tidy
+from darknet_py.export.python_text import (
+    ATOM,
+    LINE,
+    POWER,
+    PRODUCT,
+    SUM,
+    Expression,
+    literal,
+    method,
+    number,
+    string,
+    tidy,
+)
 from darknet_py.nn import Darknet, functional
 from darknet_py.nn.blocks import Block
 from darknet_py.nn.darknet import IMAGE
@@ -129,11 +141,10 @@ class Standalone:
                 plain = only if not only.state_dict() and not model.network.layers[index].stored else module
                 attributes.append(f"self.layer{index} = {self._constructor(plain, str(index))}")
             forward.append(f"{names[index] if index in used else '_'} = {value}")
-        widest = 5 + model.network.classes
         results = [names[index] for index in ends]
-        for position, head in enumerate(model.network.heads):
-            if missing := widest - 5 - head.classes:
-                results[position] = f"F.pad({results[position]}, (0, {missing}))"
+        for position, zeros in enumerate(model.network.head_padding):
+            if zeros:
+                results[position] = f"F.pad({results[position]}, (0, {zeros}))"
         if len(results) == 1 and forward and forward[-1].startswith(f"{results[0]} = "):
             forward[-1] = f"return {forward[-1].partition(' = ')[2]}"
         else:
@@ -233,17 +244,17 @@ class Standalone:
     def _statements(self, block: Block, inputs: list[str]) -> list[str]:
         uses = Counter(a for step in block.steps for a in step.arguments or () if isinstance(a, int))
         uses[block.result] += 1
-        results, lines, taken = [Code(name) for name in inputs], list[str](), set(inputs)
+        results, lines, taken = [Expression(name) for name in inputs], list[str](), set(inputs)
         for slot, (target, arguments) in enumerate(block.steps, start=block.arity):
             operands = [results[a] if isinstance(a, int) else number(a) for a in arguments or ()]
             if not isinstance(target, str):
                 code = self._call(target, operands)
             elif arguments is None:
-                code = Code(f"self.{target}")
+                code = Expression(f"self.{target}")
             elif isinstance(getattr(block, target, None), nn.Identity):
                 code = operands[0]
             else:
-                code = Code(f"self.{target}({', '.join(operand.text for operand in operands)})")
+                code = Expression(f"self.{target}({', '.join(operand.text for operand in operands)})")
             name = block.names.get(slot, "") if not isinstance(target, str) or uses[slot] > 1 else ""
             is_simple = re.fullmatch(r"[\w.]+", code.text)
             if not uses[slot]:
@@ -258,29 +269,29 @@ class Standalone:
                 )
                 taken.add(name)
                 lines.append(f"{name} = {code.text}")
-                code = Code(name)
+                code = Expression(name)
             results.append(code)
         return [*lines, f"return {results[block.result].text}"]
 
-    def _call(self, function: Function, operands: Sequence[Code]) -> Code:
+    def _call(self, function: Function, operands: Sequence[Expression]) -> Expression:
         keywords: dict[str, Any] = {}
         if isinstance(function, partial):
             keywords, function = function.keywords, function.func
         first, texts = operands[0].within(ATOM), [operand.text for operand in operands]
         if function in _INFIX:
             symbol, binding = _INFIX[function]
-            return Code(
+            return Expression(
                 f"{operands[0].within(binding + (binding == POWER))} {symbol} {operands[1].within(binding + 1)}",
                 binding,
             )
         if function is torch.narrow:
-            return Code(f"{first}[:, {keywords['start'] or ''}:{keywords['start'] + keywords['length']}]")
+            return Expression(f"{first}[:, {keywords['start'] or ''}:{keywords['start'] + keywords['length']}]")
         if function is functional.concat:
-            return Code(f"torch.cat([{', '.join(texts)}], dim=1)")
+            return Expression(f"torch.cat([{', '.join(texts)}], dim=1)")
         settings = [f"{key}={number(v).text if isinstance(v, float) else v}" for key, v in keywords.items() if v != ()]
         if getattr(torch, function.__name__, None) is function and hasattr(Tensor, function.__name__):
-            return Code(f"{first}.{function.__name__}({', '.join(texts[1:] + settings)})")
-        return Code(f"{self._reference(function)}({', '.join(texts + settings)})")
+            return Expression(f"{first}.{function.__name__}({', '.join(texts[1:] + settings)})")
+        return Expression(f"{self._reference(function)}({', '.join(texts + settings)})")
 
     def _reference(self, thing: Function) -> str:
         if thing.__module__ == functional.__name__:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from darknet_py.graph import ops
-from darknet_py.graph.passes import readers, spell_out
+from darknet_py.graph.passes import decompose_activations, readers
 from darknet_py.graph.value import Value, walk
 
 # Steps of (function, operands); the last gives the result. Operands are earlier steps, by position, except in
@@ -30,7 +30,7 @@ class Group:
     def formula(self) -> Formula:
         steps: list[tuple[str, tuple[Any, ...]]] = [("operand", (n,)) for n in range(len(self.operands))]
         places = {operand: n for n, operand in enumerate(self.operands)}
-        (result,) = spell_out([self.result], self.operands)
+        (result,) = decompose_activations([self.result], self.operands)
         for value in walk([result], places):
             places[value] = len(steps)
             if value.is_constant:
@@ -41,8 +41,8 @@ class Group:
         return tuple(steps)
 
 
-def fuse(outputs: Sequence[Value], can_finish: Callable[[Value], bool]) -> list[Group]:
-    """Every computed value in a group, in an order that can run. Only ops that `can_finish` take others in."""
+def fuse(outputs: Sequence[Value], has_epilogue: Callable[[Value], bool]) -> list[Group]:
+    """Every computed value in a group, in an order that can run. An op takes others in only if it `has_epilogue`."""
     users = readers(outputs)
     groups: dict[Value, Group] = {}
     for value in walk(outputs):
@@ -60,7 +60,7 @@ def fuse(outputs: Sequence[Value], can_finish: Callable[[Value], bool]) -> list[
             and source not in outputs
             and source.shape == value.shape
         ]
-        group = next((host for host in hosts if host.core is None or can_finish(host.core)), None)
+        group = next((host for host in hosts if host.core is None or has_epilogue(host.core)), None)
         if group is None:
             group = Group(None, maps, value)
         else:

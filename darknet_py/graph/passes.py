@@ -97,7 +97,7 @@ def is_depthwise(conv: Value) -> bool:
     return isinstance(conv.op, ops.Conv) and 1 < conv.op.groups == conv.channels == conv.inputs[0].channels
 
 
-def spell_out(
+def decompose_activations(
     outputs: Sequence[Value], inputs: Sequence[Value], chosen: Callable[[str], bool] = lambda name: True
 ) -> list[Value]:
     """Replace the `chosen` activations after `inputs` with their formulas."""

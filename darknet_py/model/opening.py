@@ -6,18 +6,16 @@ from pathlib import Path
 
 from darknet_py import zoo
 from darknet_py.cfg import Cfg, Note, read_cfg
-from darknet_py.network import Conventions, Dialect, Network
+from darknet_py.network import Conventions, Network
 from darknet_py.sections import lower
+from darknet_py.sections.dialects import ALEXEYAB, PJREDDIE, dialect_named
 from darknet_py.sections.keys import needs_alexeyab
 from darknet_py.support.arrays import Array
 from darknet_py.support.errors import DarknetError, WeightsError, warn
 from darknet_py.support.files import StrPath
-from darknet_py.support.spelling import suggestion
 from darknet_py.weights import Header, diagnosis
 from darknet_py.weights.bundle import is_bundle, read_bundle
 from darknet_py.weights.file import WeightsFile, read_arrays
-
-DIALECTS: dict[str, Dialect] = {"alexeyab": "alexeyab", "ab": "alexeyab", "pjreddie": "pjreddie", "pj": "pjreddie"}
 
 
 @dataclass(frozen=True)
@@ -47,24 +45,22 @@ def open_model(
 def assemble(
     cfg: Cfg, file: WeightsFile | None, dialect: str | None = None, partial: bool = False, seed: int = 0
 ) -> Model:
-    if dialect is not None and dialect.lower() not in DIALECTS:
-        raise DarknetError(f"unknown dialect {dialect}. {suggestion(dialect, DIALECTS)}")
     written_by = file.header.dialect if file else None
-    guessed: Dialect = written_by or ("alexeyab" if needs_alexeyab(cfg) else "pjreddie")
-    fork = DIALECTS[dialect.lower()] if dialect else guessed
+    fork = dialect_named(dialect or written_by or (ALEXEYAB if needs_alexeyab(cfg) else PJREDDIE).name)
     conventions = Conventions(
-        fork,
-        batchnorm_has_bias=fork == "alexeyab",
+        fork.name,
+        batchnorm_has_bias=fork.batchnorm_has_bias,
         transposed_matrices=file is not None and file.header.transposed,
-        written_by_alexeyab=written_by == "alexeyab",
+        written_by_alexeyab=written_by == ALEXEYAB.name,
     )
     if file is None:
-        network, header = lower(cfg, conventions), Header.fresh(fork)
+        network, header = lower(cfg, conventions), Header.fresh(fork.name)
     else:
         network, header = _fit(cfg, conventions, file, partial)
         if not (dialect or written_by) and any(layer.kind in ("gru", "lstm") for layer in network.layers):
             warn(
-                f"{file.path}: too old to tell the order of its gates; {fork}'s is assumed, unless you set the dialect"
+                f"{file.path}: too old to tell the order of its gates; {fork.name}'s is assumed, "
+                "unless you set the dialect"
             )
         if advice := zoo.mask_advice(network, file.path):
             warn(advice)

@@ -1,14 +1,13 @@
 """`Darknet`, the model that `dn.load` returns."""
 
 import copy
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import type_before_parametrizations
 
 from darknet_py import zoo
-from darknet_py.export import Options, Report
+from darknet_py.export import ExportOptions, Report
 from darknet_py.graph import Value, ops
 from darknet_py.model import Model, open_model
 from darknet_py.model.names import Names
@@ -16,6 +15,7 @@ from darknet_py.model.surgery import with_classes
 from darknet_py.nn.blocks import attribute, build_layer
 from darknet_py.nn.functional import Memory
 from darknet_py.support.arrays import Array
+from darknet_py.support.defaults import NMS, THRESHOLD
 from darknet_py.support.errors import DarknetError, ShapeError
 from darknet_py.support.files import StrPath
 from darknet_py.support.writing import WEIGHTS, check_named
@@ -65,10 +65,8 @@ class Darknet(nn.Module):
             return found
         if len(found) == 1:
             return found[0]
-        widest = max(rows.shape[2] for rows in found)
-        return torch.cat(
-            [r if r.shape[2] == widest else nn.functional.pad(r, (0, widest - r.shape[2])) for r in found], 1
-        )
+        padded = zip(found, self.network.head_padding, strict=True)
+        return torch.cat([nn.functional.pad(rows, (0, zeros)) if zeros else rows for rows, zeros in padded], dim=1)
 
     def layer_outputs(self, x: Tensor) -> list[Tensor]:
         """Every layer's output. A head's is its rows of `forward`."""
@@ -89,11 +87,37 @@ class Darknet(nn.Module):
         check_named(path, WEIGHTS)
         write_weights(path, self.header, self.network.stored, self.snapshot().arrays)
 
-    def export(self, path: StrPath, **options: Any) -> Report:
-        """Write a .onnx, .safetensors, .py or .cfg file, and check it. `export.Options` lists the options."""
+    def export(
+        self,
+        path: StrPath,
+        *,
+        names: Names | None = None,
+        size: tuple[int, int] | None = None,
+        batch: int | None = None,
+        raw: bool = False,
+        end_to_end: bool = False,
+        threshold: float = THRESHOLD,
+        nms: float = NMS,
+        letterbox: bool | None = None,
+        precision: str = "fp32",
+        calibration: StrPath | None = None,
+    ) -> Report:
+        """Write a .onnx, .safetensors, .py or .cfg file, and check it. `ExportOptions` explains the keywords."""
         from darknet_py.export.checked import export
 
-        return export(self.snapshot(), path, Options(**options))
+        options = ExportOptions(
+            names=names,
+            size=size,
+            batch=batch,
+            raw=raw,
+            end_to_end=end_to_end,
+            threshold=threshold,
+            nms=nms,
+            letterbox=letterbox,
+            precision=precision,
+            calibration=calibration,
+        )
+        return export(self.snapshot(), path, options)
 
     def with_classes(self, names: Names) -> "Darknet":
         """A copy that predicts `names`, a list or a file. Classes that this model knows by name keep their weights."""

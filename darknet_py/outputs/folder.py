@@ -22,13 +22,7 @@ from darknet_py.pictures.drawing import draw
 from darknet_py.results import Detections
 from darknet_py.support.errors import DarknetError
 from darknet_py.support.files import StrPath
-from darknet_py.support.writing import (
-    COCO_RESULTS,
-    CROPPED,
-    check_named,
-    is_ours,
-    remove_ours,
-)
+from darknet_py.support.writing import COCO_RESULTS, CROPPED, check_named, is_ours, remove_ours
 
 if TYPE_CHECKING:
     from darknet_py.outputs.video import VideoWriter

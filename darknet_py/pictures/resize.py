@@ -41,14 +41,14 @@ class Taps(NamedTuple):
 class Fit:
     """A picture of size `source`, resized to `scaled` and centred on an input of size `target`. Sizes are (w, h).
 
-    With `thinned`, the pixels at hand are only the picture's `needed_rows`.
+    With `has_needed_rows_only`, the pixels at hand are only the picture's `needed_rows`.
     """
 
     source: Size
     scaled: Size
     target: Size
     rule: Rule
-    thinned: bool = False
+    has_needed_rows_only: bool = False
 
     @classmethod
     def of(cls, source: Size, target: Size, rule: Rule) -> "Fit":
@@ -64,7 +64,7 @@ class Fit:
     def taps(self) -> tuple[Taps, Taps]:
         """For the columns, and for the rows."""
         columns, rows = (_taps(*axis, self.rule) for axis in zip(self.source, self.scaled, self.target, strict=True))
-        if self.thinned:
+        if self.has_needed_rows_only:
             rows = rows._replace(near=np.arange(len(rows.near)), far=np.arange(len(rows.near)) + len(rows.near))
         return columns, rows
 

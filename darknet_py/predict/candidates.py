@@ -27,7 +27,7 @@ class CandidateFinder:
     def __init__(self, network: Network, size: Size) -> None:
         shapes = network.shapes(size)
         image, *maps = (blank(shapes[value]) for value in (network.input, *network.raw_outputs))
-        self._heads = [(head, head.place(x, image)) for head, x in zip(network.heads, maps, strict=True)]
+        self._heads = [(head, head.place(x, image)) for head, x in zip(network.heads, maps, strict=False)]
 
     def __call__(self, raw: Sequence[Array], threshold: float) -> Candidates:
         """`raw` has a (1, C, H, W) array for each head."""

@@ -18,6 +18,7 @@ from darknet_py.model.names import Names, class_names
 from darknet_py.network import Network
 from darknet_py.pictures.images import Source, is_large, is_tensor, read_image, read_pixels, rows_of
 from darknet_py.pictures.resize import Fit, Size, as_size
+from darknet_py.predict.candidates import CandidateFinder
 from darknet_py.sources import Sources, has_members
 from darknet_py.support.arrays import Array
 from darknet_py.support.errors import DarknetError, ImageError, warn
@@ -34,7 +35,7 @@ _MOST_WORKERS = 8
 _LOST_ENGINES: list[Engine] = []
 
 
-class Input(NamedTuple):
+class FittedPicture(NamedTuple):
     pixels: Array
     fit: Fit
 
@@ -49,10 +50,7 @@ class Inference(NamedTuple):
 class Predictor:
     """It pickles as its settings, and is built again where it is unpickled."""
 
-    def __init__(self, *arguments: Any) -> None:
-        self._start(*arguments)
-
-    def _start(
+    def __init__(
         self,
         cfg: StrPath | Darknet | Model,
         weights: StrPath | None,
@@ -81,20 +79,21 @@ class Predictor:
         self.size = self.network.size if size is None else as_size(size, "size")
         self.rule = self.network.resize_rule(letterbox)
         self._engine = start_engine(model, self.size, settings, module)
+        self.find_candidates = CandidateFinder(self.network, self.size)
         self._arguments = cfg, weights, self.names, self.size, letterbox, dialect, settings
 
     @property
     def engine(self) -> Engine:
         if self._engine.is_lost:
             _LOST_ENGINES.append(self._engine)
-            self._start(*self._arguments)
+            Predictor.__init__(self, *self._arguments)
         return self._engine
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._arguments
 
     def __setstate__(self, arguments: tuple[Any, ...]) -> None:
-        self._start(*arguments)
+        Predictor.__init__(self, *arguments)
 
     def _check_purpose(self, network: Network) -> None:
         """Refuse a network of the wrong kind."""
@@ -111,18 +110,18 @@ class Predictor:
             )
         return read_pixels(source, channels)
 
-    def _prepare(self, source: Source, thin: bool = False) -> Input:
-        """With `thin`, a large picture gives only the rows that the resize reads, which spares copying the rest."""
-        if thin and not isinstance(source, np.ndarray) and not is_tensor(source):
+    def _prepare(self, source: Source, needed_rows_only: bool = False) -> FittedPicture:
+        """`needed_rows_only` spares copying the rows of a large picture that the resize does not read."""
+        if needed_rows_only and not isinstance(source, np.ndarray) and not is_tensor(source):
             source = read_image(source, self.network.input.channels)
             fit = Fit.of(source.size, self.size, self.rule)
             if is_large(source) and source.height > len(fit.needed_rows):
-                return Input(rows_of(source, fit.needed_rows), replace(fit, thinned=True))
+                return FittedPicture(rows_of(source, fit.needed_rows), replace(fit, has_needed_rows_only=True))
         pixels = self._read(source)
-        return Input(pixels, Fit.of((pixels.shape[1], pixels.shape[0]), self.size, self.rule))
+        return FittedPicture(pixels, Fit.of((pixels.shape[1], pixels.shape[0]), self.size, self.rule))
 
     def _infer(
-        self, inputs: Sequence[Input], state: State | None = None, callers: int = 1
+        self, inputs: Sequence[FittedPicture], state: State | None = None, callers: int = 1
     ) -> tuple[list[Inference], State]:
         pictures, fits = zip(*inputs, strict=True)
         outputs, state = self.engine.infer(pictures, fits, state, callers)
@@ -131,7 +130,7 @@ class Predictor:
     def _in_batches(self, sources: Sequence[Source], work: Callable[[Sequence[Source], int], list[T]]) -> list[T]:
         """`work` takes a batch, and the number of threads that are each working on one."""
         size = self.engine.batch_size
-        sources = [_finished(source) for source in sources]
+        sources = [_synchronized(source) for source in sources]
         batches = [sources[start : start + size] for start in range(0, len(sources), size)]
         if (workers := min(len(batches), self._workers)) < 2:
             return [result for batch in batches for result in work(batch, 1)]
@@ -166,14 +165,14 @@ def _skip(error: DarknetError) -> None:
     warn(f"skipped {error}")
 
 
-def held(source: Source) -> Source:
+def copy_in_memory(source: Source) -> Source:
     """A copy of a picture in memory, since the caller may fill the same buffer again while it waits its turn."""
     if is_tensor(source):
-        return _finished(cast(Any, source).clone())
+        return _synchronized(cast(Any, source).clone())
     return source.copy() if isinstance(source, np.ndarray | Image.Image) else source
 
 
-def _finished(source: Source) -> Source:
+def _synchronized(source: Source) -> Source:
     """Wait until the caller's CUDA stream has written a tensor, since other threads and streams will read it."""
     if getattr(source, "is_cuda", False):
         import torch

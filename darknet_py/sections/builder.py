@@ -4,18 +4,19 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from darknet_py.cfg import Cfg, Note, Options
+from darknet_py.cfg import Cfg, KeyReader, Note
 from darknet_py.graph import Shape, Value, apply, ops
 from darknet_py.heads import Head, Yolo
 from darknet_py.network import Conventions, Layer, check_size
 from darknet_py.sections.activations import ACTIVATIONS, FOREIGN_NAMES
+from darknet_py.sections.dialects import dialect_named
 from darknet_py.support import limits
 from darknet_py.support.files import read_lines
 from darknet_py.support.spelling import suggestion
 from darknet_py.tree import Tree
 
 
-class Builder(Options):
+class Builder(KeyReader):
     """One section on its way to becoming a `Layer`."""
 
     def __init__(
@@ -28,15 +29,12 @@ class Builder(Options):
         self._attachments = cfg.attachments
         self.earlier = earlier
         self.conventions = conventions
+        self.dialect = dialect_named(conventions.dialect)
         self.stored: list[ops.Stored] = []
         self.states: list[tuple[Value, Value]] = []
         self.head: Head | None = None
         self.head_input: Value | None = None
         self.tree: Tree | None = None
-
-    @property
-    def alexeyab(self) -> bool:
-        return self.conventions.dialect == "alexeyab"
 
     @property
     def input(self) -> Value:

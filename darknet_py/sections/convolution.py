@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from darknet_py.cfg import Options
+from darknet_py.cfg import KeyReader
 from darknet_py.graph import Shape, Value, apply, constant, ops, walk
 from darknet_py.sections.builder import Builder
 from darknet_py.sections.registry import register_section
@@ -84,7 +84,7 @@ def geometry(layer: Builder, default_size: int) -> tuple[ops.Conv, int]:
     if dilation > 1 and 2 * padding != size - 1:
         raise layer.error(f"dilation={dilation} needs pad=1 and an odd size; Darknet miscounts otherwise", "dilation")
     groups = layer.integer("groups", 1, low=0) or 1
-    if layer.flag("xnor") and layer.alexeyab:
+    if layer.flag("xnor") and layer.dialect.packs_xnor_bits:
         groups = 1
     return ops.Conv((stride_y, stride_x), padding * dilation, dilation, groups), size
 
@@ -130,7 +130,7 @@ def convolve(
         weight = _sign(weight) * weight.abs().mean(1, 2, 3)
     if xnor:
         x = _sign(x)
-    if xnor and layer.alexeyab and op.padding:
+    if xnor and layer.dialect.packs_xnor_bits and op.padding:
         # A bit cannot be 0, so AlexeyAB's packed convolution sees a border of -1.
         x, op = apply(ops.Pad(sides=(op.padding, op.padding), value=-1), x), replace(op, padding=0)
     return _weigh(op, x, weight, after, prefix, "conv")
@@ -191,7 +191,7 @@ def _is_combined_later(layer: Builder) -> bool:
     """Whether a later section needs this one's values and not just their signs (calculate_binary_weights)."""
     combining = ("shortcut", "sam", "scale_channels")
     for index, section in enumerate(layer.later, start=layer.index + 1):
-        options = Options(layer.path, section, notes=[])
+        options = KeyReader(layer.path, section, notes=[])
         references = options.integers("layers") if section.kind == "route" else []
         if section.kind in combining:
             references = [-1, *options.integers("from")[:1]]

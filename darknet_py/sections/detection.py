@@ -35,7 +35,7 @@ def gaussian_yolo(layer: Builder) -> Value:
 @register_section("region", inert=f"{_SCALES} mask_scale bias_match absolute thresh sqrt log focal_loss")
 def region(layer: Builder) -> Value:
     classes, coords = layer.integer("classes", 20), layer.integer("coords", 4, low=4)
-    if coords == 18 or (coords > 4 and layer.alexeyab):
+    if coords == 18 or (coords > 4 and not layer.dialect.region_has_masks):
         raise layer.error(f"coords={coords} belongs to a fork that predicts key points; boxes have coords=4", "coords")
     if coords > 4:
         layer.warn(f"the {coords - 4} mask values after each box are only in model(x, raw=True)", "coords")
@@ -44,7 +44,7 @@ def region(layer: Builder) -> Value:
         classes=classes,
         coords=coords,
         anchors=tuple(_anchors(layer, count)[:count]),
-        class_activation="softmax" if layer.flag("softmax") else "linear" if layer.alexeyab else "logistic",
+        class_activation="softmax" if layer.flag("softmax") else layer.dialect.region_class_activation,
         tree=read_tree(layer, classes) if "tree" in layer else None,
         background=layer.flag("background"),
         zero_below_half=layer.integer("classfix", 0, low=-1) == -1,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Set
 from difflib import get_close_matches
 
-from darknet_py.cfg import Cfg, Options
+from darknet_py.cfg import Cfg, KeyReader
 
 ANY_LAYER = frozenset(
     "stopbackward onlyforward learning_rate dont_update burnin_update train_only_bn clip smooth truth dontsave "
@@ -43,7 +43,7 @@ _ALEXEYAB_KEYS = frozenset(
 _ALEXEYAB_ACTIVATIONS = re.compile(r"revleaky|relu6|gelu|swish|mish|hard_mish|normalize_channels.*")
 
 
-def report_unread(options: Options, kind: str, inert: Set[str]) -> None:
+def report_unread(options: KeyReader, kind: str, inert: Set[str]) -> None:
     """Refuse a key that was probably meant to change the network, and warn of any other that is unknown."""
     for key, option in options.section.options.items():
         if key in options.asked or key in inert:

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from darknet_py.cfg import Cfg, Options
+from darknet_py.cfg import Cfg, KeyReader
 from darknet_py.graph import Value, placeholder, walk
 from darknet_py.network import Conventions, Layer, Network, check_size
 from darknet_py.sections import keys
@@ -16,7 +16,7 @@ from darknet_py.support.spelling import suggestion
 def lower(cfg: Cfg, conventions: Conventions) -> Network:
     """Run each section's definition. Raises `CfgError` with the line at fault, and allocates no weights."""
     notes = list(cfg.notes)
-    net = Options(cfg.path, cfg.sections[0], notes)
+    net = KeyReader(cfg.path, cfg.sections[0], notes)
     image, letterbox = _read_net(net)
     if len(cfg.sections) == 1:
         raise net.error("is followed by no layers")
@@ -41,7 +41,7 @@ def lower(cfg: Cfg, conventions: Conventions) -> Network:
     return Network(cfg, conventions, image, tuple(layers), letterbox, tuple(notes))
 
 
-def _read_net(net: Options) -> tuple[Value, bool]:
+def _read_net(net: KeyReader) -> tuple[Value, bool]:
     if net.section.kind not in ("net", "network"):
         raise net.error("cannot come first; a cfg starts with [net]")
     _check_spelling(net, ("net", "network"))
@@ -62,11 +62,12 @@ def _build(builder: Builder, known: set[Value]) -> Layer:
     name = builder.section.kind
     if name in ("net", "network"):
         raise builder.error("can only be the first section")
-    if name not in KINDS:
+    kinds = {**KINDS, **builder.dialect.sections}
+    if name not in kinds:
         raise builder.error(
-            f"is not a section of Darknet; one from another fork needs dn.register_section. {suggestion(name, KINDS)}"
+            f"is not a section of Darknet; one from another fork needs dn.register_section. {suggestion(name, kinds)}"
         )
-    kind = KINDS[name]
+    kind = kinds[name]
     _check_spelling(builder, kind.spellings)
     try:
         output = kind.define(builder)
@@ -95,6 +96,6 @@ def _build(builder: Builder, known: set[Value]) -> Layer:
     )
 
 
-def _check_spelling(options: Options, spellings: tuple[str, ...]) -> None:
+def _check_spelling(options: KeyReader, spellings: tuple[str, ...]) -> None:
     if options.section.header not in (f"[{spelling}]" for spelling in spellings):
         options.warn(f"Darknet would know this section only as [{spellings[0]}], with nothing after it")

@@ -45,11 +45,12 @@ def crnn(layer: Builder) -> Value:
 @register_section("gru")
 def gru(layer: Builder) -> Value:
     x, outputs = layer.input.flatten(), layer.integer("output", 1)
-    blocks = _dense_gates(layer, x, outputs, "uz ur uh wz wr wh" if layer.alexeyab else "wz wr wh uz ur uh")
+    blocks = _dense_gates(layer, x, outputs, layer.dialect.gru_order)
     h = layer.recall("hidden", outputs, x)
     z, r = ((blocks[f"u{gate}"](x) + blocks[f"w{gate}"](h)).sigmoid() for gate in "zr")
     candidate = blocks["uh"](x) + blocks["wh"](r * h)
-    y = z * h + (1 - z) * (candidate.tanh() if layer.flag("tanh") and not layer.alexeyab else candidate.sigmoid())
+    uses_tanh = layer.flag("tanh") and layer.dialect.gru_reads_tanh
+    y = z * h + (1 - z) * (candidate.tanh() if uses_tanh else candidate.sigmoid())
     layer.remember(h, y)
     return y
 
@@ -57,8 +58,7 @@ def gru(layer: Builder) -> Value:
 @register_section("lstm")
 def lstm(layer: Builder) -> Value:
     x, outputs = layer.input.flatten(), layer.integer("output", 1)
-    order = "wf wi wg wo uf ui ug uo" if layer.alexeyab else "wi wf wo wg ui uf uo ug"
-    blocks = _dense_gates(layer, x, outputs, order)
+    blocks = _dense_gates(layer, x, outputs, layer.dialect.lstm_order)
     h, c = layer.recall("hidden", outputs, x), layer.recall("cell", outputs, x)
     gates = {gate: blocks[f"u{gate}"](x) + blocks[f"w{gate}"](h) for gate in "figo"}
     y, cell = _lstm_step(gates, c, Value.tanh, peepholes={})

@@ -10,13 +10,13 @@ Definition = Callable[[Builder], Value]
 
 
 @dataclass(frozen=True)
-class Kind:
+class SectionKind:
     spellings: tuple[str, ...]
     define: Definition
     inert: frozenset[str]
 
 
-KINDS: dict[str, Kind] = {}
+KINDS: dict[str, SectionKind] = {}
 
 
 def register_section(*names: str, inert: str = "") -> Callable[[Definition], Definition]:
@@ -29,7 +29,7 @@ def register_section(*names: str, inert: str = "") -> Callable[[Definition], Def
     def register(define: Definition) -> Definition:
         if taken := [name for name in names if name.lower() in KINDS]:
             raise ValueError(f"the section kind [{taken[0]}] is already registered")
-        KINDS.update(dict.fromkeys(map(str.lower, names), Kind(names, define, frozenset(inert.split()))))
+        KINDS.update(dict.fromkeys(map(str.lower, names), SectionKind(names, define, frozenset(inert.split()))))
         return define
 
     return register

@@ -26,7 +26,7 @@ def route(layer: Builder) -> Value:
 def shortcut(layer: Builder) -> Value:
     x, sources = layer.input, layer.sources("from")
     alpha, beta = layer.number("alpha", 1), layer.number("beta", 1)
-    if layer.alexeyab and (alpha, beta) != (1, 1):
+    if not layer.dialect.scales_shortcuts and (alpha, beta) != (1, 1):
         layer.warn("alpha and beta are ignored, as in AlexeyAB's fork; the pjreddie dialect applies them")
         alpha = beta = 1
     if layer.conventions.written_by_alexeyab and any(source.shape[2:] != x.shape[2:] for source in sources):

@@ -35,7 +35,7 @@ def reorg3d(layer: Builder) -> Value:
 
 @register_section("dropout", inert="dropblock dropblock_size_rel dropblock_size_abs")
 def dropout(layer: Builder) -> Value:
-    probability = min(1, max(0, layer.number("probability", 0.2 if layer.alexeyab else 0.5)))
+    probability = min(1, max(0, layer.number("probability", layer.dialect.dropout_probability)))
     return apply(ops.Dropout(probability), layer.input, name="dropout")
 
 

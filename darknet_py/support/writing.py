@@ -22,7 +22,7 @@ _COMMENT_REACH, _KIND_REACH = 1 << 12, 1 << 20
 _SECOND = 10**9
 
 
-class Kind(NamedTuple):
+class FileKind(NamedTuple):
     """A file is of the kind if its beginning matches `start`, or if it has a `suffix` that nothing else uses."""
 
     name: str
@@ -30,19 +30,19 @@ class Kind(NamedTuple):
     suffix: str | None = None
 
 
-CFG = Kind("a Darknet cfg", rb"(?m).*^\W*\[\s*net(work)?\s*\]")
-WEIGHTS = Kind("Darknet weights", rb"([\0-\x09]\0\0\0){2}..\0\0", ".weights")
-CHECKPOINT = Kind("a training checkpoint", rb"PK\x03\x04.*optimiser")
-COCO_RESULTS = Kind("COCO's results", rb'\s*\[\s*(\]|\{(?=[^}]*"image_id")(?=[^}]*"score"))')
-DARKNET_JSON = Kind("Darknet's JSON output", rb'\s*\[\s*(\]|\{\s*"frame_id")')
+CFG = FileKind("a Darknet cfg", rb"(?m).*^\W*\[\s*net(work)?\s*\]")
+WEIGHTS = FileKind("Darknet weights", rb"([\0-\x09]\0\0\0){2}..\0\0", ".weights")
+CHECKPOINT = FileKind("a training checkpoint", rb"PK\x03\x04.*optimiser")
+COCO_RESULTS = FileKind("COCO's results", rb'\s*\[\s*(\]|\{(?=[^}]*"image_id")(?=[^}]*"score"))')
+DARKNET_JSON = FileKind("Darknet's JSON output", rb'\s*\[\s*(\]|\{\s*"frame_id")')
 # MP4 and QuickTime, AVI, Matroska, Flash, ASF, Ogg, MPEG's program and transport streams, and bare H.264.
-VIDEO = Kind("a video", rb"....(ftyp|moov|mdat)|RIFF....AVI |\x1aE\xdf\xa3|FLV|0&\xb2u|OggS|G.{187}G|\0{2,3}\x01")
-ONNX = Kind("an ONNX model", rb"\x08.[\x12\x1a\x22\x28\x32\x3a]", ".onnx")
-BUNDLE = Kind("a model from `export`", rb'.{8}\{.*"darknet_py_format"')
-PYTORCH_SOURCE = Kind("source from `export`", rb'"""A network ported from Darknet')
+VIDEO = FileKind("a video", rb"....(ftyp|moov|mdat)|RIFF....AVI |\x1aE\xdf\xa3|FLV|0&\xb2u|OggS|G.{187}G|\0{2,3}\x01")
+ONNX = FileKind("an ONNX model", rb"\x08.[\x12\x1a\x22\x28\x32\x3a]", ".onnx")
+BUNDLE = FileKind("a model from `export`", rb'.{8}\{.*"darknet_py_format"')
+PYTORCH_SOURCE = FileKind("source from `export`", rb'"""A network ported from Darknet')
 
 
-def check_named(path: StrPath, kind: Kind, inputs: Iterable[StrPath | None] = ()) -> None:
+def check_named(path: StrPath, kind: FileKind, inputs: Iterable[StrPath | None] = ()) -> None:
     """For a path that the user gave."""
     if _is_in_the_way(path, inputs) and Path(path).suffix != kind.suffix:
         with reporting(path), open(path, "rb") as file:

@@ -12,7 +12,7 @@ from darknet_py.network import Layer
 from darknet_py.nn import Darknet
 from darknet_py.support.errors import DarknetError
 from darknet_py.train.early_losses import DetectionKeys, RegionKeys, detection_deltas, region_deltas
-from darknet_py.train.recipe import Reader
+from darknet_py.train.recipe import RecipeReader
 from darknet_py.train.slots import Truths, tree_errors
 from darknet_py.train.yolo_loss import IOU_KINDS, YoloDeltas, YoloKeys
 
@@ -24,8 +24,8 @@ class Loss:
     per picture, the sum of the squared deltas, with 1 - IoU for boxes under an IoU loss; or the cross-entropy.
     """
 
-    def __init__(self, model: Darknet, reader: Reader | None = None) -> None:
-        self._network, reader = model.network, reader or Reader(model.network)
+    def __init__(self, model: Darknet, reader: RecipeReader | None = None) -> None:
+        self._network, reader = model.network, reader or RecipeReader(model.network)
         self._layers = [self._network.layers[index] for index in model.ends]
         self._keys = [_read_keys(reader, layer) for layer in self._layers if layer.head]
         if not self._keys:
@@ -71,7 +71,7 @@ class Loss:
             delta = detection_deltas(layer.head, keys, x, truths)
         return delta, delta.square().sum()
 
-    def _read_classifier(self, reader: Reader) -> None:
+    def _read_classifier(self, reader: RecipeReader) -> None:
         last = self._layers[0]
         options = reader.options(last)
         if last.kind != "softmax" or options.integer("groups", 1) > 1 or options.flag("spatial"):
@@ -100,7 +100,7 @@ class Loss:
         return (self._weight * (wanted - logits.softmax(1)).view(x.shape),), -(wanted * logits.log_softmax(1)).sum()
 
 
-def _read_keys(reader: Reader, layer: Layer) -> YoloKeys | RegionKeys | DetectionKeys:
+def _read_keys(reader: RecipeReader, layer: Layer) -> YoloKeys | RegionKeys | DetectionKeys:
     options = reader.options(layer)
     if isinstance(layer.head, Region) and (layer.head.background or layer.head.coords > 4):
         raise options.error("cannot be trained with background=1 or with masks")

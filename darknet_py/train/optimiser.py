@@ -27,7 +27,7 @@ class Optimiser:
                 "params": members,
                 "layer": index,
                 "kernel": kernel,
-                "weight_decay": schedule.decay * (kernel or schedule.adam),
+                "weight_decay": schedule.decay if kernel or schedule.adam else 0.0,
             }
             for (index, kernel), members in groups.items()
         ]

@@ -13,7 +13,7 @@ _OVERRIDES = ("iterations", "batch", "subdivisions", "learning_rate", "burn_in",
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class TrainOptions:
     """`iterations`, `batch`, `subdivisions`, `learning_rate`, `burn_in` and `size` replace the cfg's.
 
     With `as_darknet`, files are named after the cfg and may be replaced, and weights that are part of the way through
@@ -45,7 +45,7 @@ class Options:
         """What a checkpoint remembers."""
         return {name: getattr(self, name) for name in _OVERRIDES}
 
-    def with_defaults(self, overrides: Mapping[str, Any]) -> "Options":
+    def with_defaults(self, overrides: Mapping[str, Any]) -> "TrainOptions":
         return replace(self, **{name: value for name, value in overrides.items() if getattr(self, name) is None})
 
     def applied_to(self, schedule: Schedule, say: Callable[[str], None]) -> Schedule:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from darknet_py.cfg import Note, Options
+from darknet_py.cfg import KeyReader, Note
 from darknet_py.network import Layer, Network
 from darknet_py.sections import keys
 from darknet_py.sections.registry import KINDS
@@ -143,15 +143,15 @@ class Updating:
     clip: float = 0.0
 
 
-class Reader:
+class RecipeReader:
     """Reads records from a network's sections, and knows afterwards which training keys none of them took."""
 
     def __init__(self, network: Network) -> None:
         self._notes: list[Note] = []
         self._network = network
-        self._sections = [Options(network.cfg.path, section, self._notes) for section in network.cfg.sections]
+        self._sections = [KeyReader(network.cfg.path, section, self._notes) for section in network.cfg.sections]
 
-    def options(self, layer: Layer | None = None) -> Options:
+    def options(self, layer: Layer | None = None) -> KeyReader:
         """Those of `layer`, or of [net]."""
         return self._sections[layer.index + 1 if layer else 0]
 
@@ -202,7 +202,7 @@ class Reader:
                     yield f"{key}={option.value}"
 
 
-def _value(options: Options, key: str, default: object) -> object:
+def _value(options: KeyReader, key: str, default: object) -> object:
     match default:
         case bool():
             return options.flag(key)

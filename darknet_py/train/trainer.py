@@ -20,7 +20,7 @@ from darknet_py.detector import Detector
 from darknet_py.engines.pytorch import torch_threads
 from darknet_py.evaluate import evaluate
 from darknet_py.model import Model, assemble
-from darknet_py.model.names import class_names, names_in
+from darknet_py.model.names import Names, class_names, names_in
 from darknet_py.nn import Darknet
 from darknet_py.support.cores import allowed_cores
 from darknet_py.support.errors import DarknetError, DarknetWarning, WeightsError, is_out_of_memory
@@ -29,11 +29,11 @@ from darknet_py.support.streaming import overlapped, parallel_map
 from darknet_py.train.data import Batch, Examples, check, read_splits
 from darknet_py.train.loss import Loss
 from darknet_py.train.optimiser import Optimiser
-from darknet_py.train.options import Options
-from darknet_py.train.recipe import Reader, Updating
+from darknet_py.train.options import TrainOptions
+from darknet_py.train.process_group import ProcessGroup
+from darknet_py.train.recipe import RecipeReader, Updating
 from darknet_py.train.run_folder import History, RunFolder, smoothed
 from darknet_py.train.start import as_trained, starting_model
-from darknet_py.train.team import Team
 from darknet_py.weights.file import WeightsFile
 
 _FEWEST_SCORES = 8
@@ -81,18 +81,46 @@ def train(
     output: StrPath,
     on_step: Callable[[Progress], None] = _ignore,
     say: Callable[[str], None] = _to_stderr,
-    **options: Any,
+    names: Names | None = None,
+    iterations: int | None = None,
+    batch: int | None = None,
+    subdivisions: int | None = None,
+    learning_rate: float | None = None,
+    burn_in: int | None = None,
+    size: tuple[int, int] | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    device: str = "auto",
+    threads: int | None = None,
+    dialect: str | None = None,
+    as_darknet: bool = False,
+    clear: bool = False,
 ) -> Result:
     """Train on a .data file, a list file, a folder or a COCO JSON, and write the results into `output`.
 
-    `options` are those of `Options`. Under `torchrun` the processes share each batch, and only the first reports.
+    `TrainOptions` explains the keywords. Under `torchrun` the processes share each batch, and only the first reports.
     """
-    chosen = Options(**options)
-    with closing(Team(chosen.device)) as team:
-        run = _Run(cfg, weights, Path(data), Path(output), chosen, team, say if team.leads else _ignore)
+    chosen = TrainOptions(
+        names=names,
+        iterations=iterations,
+        batch=batch,
+        subdivisions=subdivisions,
+        learning_rate=learning_rate,
+        burn_in=burn_in,
+        size=size,
+        seed=seed,
+        resume=resume,
+        device=device,
+        threads=threads,
+        dialect=dialect,
+        as_darknet=as_darknet,
+        clear=clear,
+    )
+    with closing(ProcessGroup(chosen.device)) as group:
+        run = _Run(cfg, weights, Path(data), Path(output), chosen, group, say if group.is_main else _ignore)
         with torch_threads(run.threads), closing(run.optimiser), closing(run.steps()) as steps:
             for progress in steps:
-                if team.leads:
+                if group.is_main:
                     on_step(progress)
     for parameter in run.model.parameters():
         parameter.requires_grad_()
@@ -118,31 +146,31 @@ class _Run:
         weights: StrPath | None,
         data: Path,
         output: Path,
-        options: Options,
-        team: Team,
+        options: TrainOptions,
+        group: ProcessGroup,
         say: Callable[[str], None],
     ) -> None:
-        self.options, self.team, self.say = options, team, say
+        self.options, self.group, self.say = options, group, say
         saved = self._open_folder(output, cfg)
         options = self.options
-        self.threads = options.threads or max(1, allowed_cores() // team.on_this_machine)
-        seed = team.leaders(secrets.randbits(31) if options.seed is None else options.seed % 2**63)
+        self.threads = options.threads or max(1, allowed_cores() // group.local_size)
+        seed = group.broadcast(secrets.randbits(31) if options.seed is None else options.seed % 2**63)
         self.to_beat = 0.0
         self.history = History(**saved["history"]) if saved else History(seed)
 
         names = options.names or names_in(data)
         start = starting_model(cfg, weights, names, options.dialect, self.history.seed, _ignore if saved else say)
         seen, start = start.header.seen, as_trained(start, options.size)
-        network, reader = start.network, Reader(start.network)
+        network, reader = start.network, RecipeReader(start.network)
         self.names = class_names(start, start.names)
-        if team.leads:
+        if group.is_main:
             goes_on = bool(saved) or (options.as_darknet and self.files.holds(weights))
             self.files.check(start, [network.cfg.path, data], goes_on)
         self.schedule = options.applied_to(reader.schedule(), say)
-        if self.schedule.batch < team.size:
-            raise DarknetError(f"{team.size} processes cannot share a batch of {self.schedule.batch}")
+        if self.schedule.batch < group.size:
+            raise DarknetError(f"{group.size} processes cannot share a batch of {self.schedule.batch}")
 
-        self.model = Darknet(start).to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model = Darknet(start).to(group.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.loss = Loss(self.model, reader)
         layers = [reader.read(Updating, layer) for layer in network.layers]
         self.optimiser = Optimiser(self.model, self.schedule, layers)
@@ -162,7 +190,7 @@ class _Run:
         # Scoring four pictures takes less time than training on one, so a short run is not mostly scoring.
         shortest_period = max(1, len(self.validation.samples) // (4 * self.schedule.batch))
         self.period = max(shortest_period, min(usual_period, self.schedule.max_batches // _FEWEST_SCORES))
-        if team.leads:
+        if group.is_main:
             reader.report(say)
             for title, split in (("Training", training), ("Validation", validation)):
                 say(f"{title}: {'; '.join(check(split, self.names, self.threads)) if split else 'on the training set'}")
@@ -177,13 +205,13 @@ class _Run:
             self.say(f"The run has done its {last} iterations; give more to go on.")
             return
         self.say(
-            f"Iterations {history.iteration + 1} to {last}, of {self.schedule.batch} pictures, on {self.team.device}."
+            f"Iterations {history.iteration + 1} to {last}, of {self.schedule.batch} pictures, on {self.group.device}."
         )
         due = self._checkpoint()
         with closing(overlapped(self._batches(), workers=1)) as batches:
             for iteration in range(history.iteration + 1, last + 1):
                 try:
-                    with _seeded(hash((history.seed, iteration, self.team.rank)), self.team.device):
+                    with _seeded(hash((history.seed, iteration, self.group.rank)), self.group.device):
                         loss = self._step(iteration, (next(batches).result() for _ in self._shares(iteration)))
                 except (MemoryError, RuntimeError) as error:
                     if not is_out_of_memory(error):
@@ -194,7 +222,7 @@ class _Run:
                     ) from error
                 history.losses.append(loss)
                 self.model.header = replace(self.model.header, seen=iteration * self.schedule.batch)
-                is_scored = self.team.leads and (iteration == last or iteration % self.period == 0)
+                is_scored = self.group.is_main and (iteration == last or iteration % self.period == 0)
                 score = self._validate() if is_scored else None
                 if score is not None or time.monotonic() > due:
                     due = self._checkpoint()
@@ -243,10 +271,10 @@ class _Run:
 
     def _shares(self, iteration: int) -> list[list[int]]:
         """The numbers of this process's examples, by mini-batch."""
-        batch, team = self.schedule.batch, self.team
-        own = np.arange((iteration - 1) * batch, iteration * batch)[team.rank :: team.size]
+        batch, group = self.schedule.batch, self.group
+        own = np.arange((iteration - 1) * batch, iteration * batch)[group.rank :: group.size]
         return [
-            part.tolist() for part in np.array_split(own, min(len(own), -(-self.schedule.subdivisions // team.size)))
+            part.tolist() for part in np.array_split(own, min(len(own), -(-self.schedule.subdivisions // group.size)))
         ]
 
     def _batches(self) -> Iterator[Callable[[], Batch]]:
@@ -256,10 +284,10 @@ class _Run:
             yield from (partial(self.examples.batch, numbers, size, each) for numbers in self._shares(iteration))
 
     def _step(self, iteration: int, batches: Iterator[Batch]) -> float:
-        model, total = self.model, torch.zeros(1, device=self.team.device)
+        model, total = self.model, torch.zeros(1, device=self.group.device)
         self.optimiser.begin(iteration)
         for pixels, labels in batches:
-            x = torch.from_numpy(pixels).to(self.team.device).permute(0, 3, 1, 2) / 255
+            x = torch.from_numpy(pixels).to(self.group.device).permute(0, 3, 1, 2) / 255
             model.reset_state()
             targets = labels if model.heads else np.stack(labels)
             loss = self.loss(
@@ -269,9 +297,9 @@ class _Run:
             if loss.requires_grad:
                 loss.backward()  # type: ignore[no-untyped-call]
             total += loss.detach()
-        if self.team.size > 1:
-            statistics = [buffer.div_(self.team.size) for name, buffer in model.named_buffers() if ".running_" in name]
-            self.team.add_up([total, *statistics, *(p.grad for p in model.parameters() if p.grad is not None)])
+        if self.group.size > 1:
+            statistics = [buffer.div_(self.group.size) for name, buffer in model.named_buffers() if ".running_" in name]
+            self.group.all_reduce([total, *statistics, *(p.grad for p in model.parameters() if p.grad is not None)])
         if not isfinite(total.item()):
             raise self._diverged(iteration)
         self.optimiser.step()
@@ -288,8 +316,8 @@ class _Run:
         return score
 
     def _score(self, model: Darknet | Model) -> float:
-        settings: dict[str, Any] = {"names": self.names, "device": str(self.team.device), "threads": self.threads}
-        if self.team.device.type == "cuda":  # The GPU engine would tune and record its kernels for each score.
+        settings: dict[str, Any] = {"names": self.names, "device": str(self.group.device), "threads": self.threads}
+        if self.group.device.type == "cuda":  # The GPU engine would tune and record its kernels for each score.
             settings["engine"] = "torch"
         if self.model.heads:
             return evaluate(Detector(model, **settings), self.validation).map
@@ -300,7 +328,7 @@ class _Run:
     def _checkpoint(self) -> float:
         """Returns when the next is due."""
         start = time.monotonic()
-        if self.team.leads and self.history.iteration >= self.first_save:
+        if self.group.is_main and self.history.iteration >= self.first_save:
             self._check_weights()
             self.files.save_checkpoint(self.model, self.optimiser.state_dict(), self.history, self.options.overrides)
         return start + max(_CHECKPOINT_SECONDS, (time.monotonic() - start) / _CHECKPOINT_SHARE)

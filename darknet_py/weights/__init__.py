@@ -3,9 +3,7 @@
 import struct
 from dataclasses import dataclass
 
-from darknet_py.network import Dialect
-
-_REVISIONS: dict[Dialect, int] = {"pjreddie": 0, "alexeyab": 5}
+from darknet_py.sections.dialects import DIALECTS, dialect_named
 
 
 @dataclass(frozen=True)
@@ -17,13 +15,13 @@ class Header:
     wide: bool = True
 
     @classmethod
-    def fresh(cls, dialect: Dialect) -> "Header":
-        return cls((0, 2, _REVISIONS[dialect]))
+    def fresh(cls, dialect: str) -> "Header":
+        return cls(dialect_named(dialect).header_version)
 
     @property
-    def dialect(self) -> Dialect | None:
+    def dialect(self) -> str | None:
         """The fork that writes this version. Older versions come from either."""
-        return next((name for name, revision in _REVISIONS.items() if self.version == (0, 2, revision)), None)
+        return next((dialect.name for dialect in DIALECTS if dialect.header_version == self.version), None)
 
     @property
     def transposed(self) -> bool:

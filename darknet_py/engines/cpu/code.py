@@ -12,6 +12,8 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from llvmlite import ir
 
+from darknet_py.engines.cpu.processor import Processor
+
 _I8, _I32, _I64, _F32, _POINTER = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.PointerType()
 _FUSABLE = ("contract",)
 _FLUSH_DENORMALS = 0x8040
@@ -22,8 +24,8 @@ _EXP_POLYNOMIAL = (0.008297655, 0.041915381, 0.16667575, 0.49998894, 0.9999997, 
 class Code:
     """The body of `void kernel(int64 *arguments, float *arena, float *scratch)`, with vectors of `lanes` floats."""
 
-    def __init__(self, lanes: int, x86: bool) -> None:
-        self.lanes, self._x86 = lanes, x86
+    def __init__(self, processor: Processor) -> None:
+        self.processor, self.lanes = processor, processor.lanes
         self.module = ir.Module()
         function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [_POINTER] * 3), "kernel")
         function.attributes.add("nounwind")
@@ -80,13 +82,13 @@ class Code:
 
     def relax(self) -> None:
         """Tell the processor that this is a waiting loop."""
-        if self._x86:
+        if self.processor.x86:
             self.intrinsic("llvm.x86.sse2.pause", ir.VoidType())
 
     @contextmanager
     def flushing_denormals(self) -> Iterator[None]:
         """Dead channels of trained models decay to numbers so small that x86 processors take a slow path."""
-        if not self._x86:
+        if not self.processor.x86:
             yield
             return
         before, during = self._reserve(_I32), self._reserve(_I32)

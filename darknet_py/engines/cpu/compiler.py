@@ -6,13 +6,13 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from llvmlite import binding as llvm
 
 from darknet_py.engines.cpu.code import Code, Int
+from darknet_py.engines.cpu.processor import Processor
 from darknet_py.support.errors import DarknetError
 from darknet_py.support.files import cache_folder
 from darknet_py.support.writing import replacing
@@ -20,35 +20,6 @@ from darknet_py.support.writing import replacing
 _DIGEST_BYTES = 32
 _MOST_CACHED = 2000
 _lock = threading.Lock()
-
-
-@dataclass(frozen=True)
-class Processor:
-    """`lanes` floats fit one of its vector `registers`."""
-
-    triple: str
-    name: str
-    features: str
-    lanes: int
-    registers: int
-
-    @property
-    def x86(self) -> bool:
-        return self.triple.startswith("x86")
-
-    def for_channels(self, channels: int) -> "Processor":
-        """With shorter vectors for a thin map, whose padding would otherwise fill the cache."""
-        return replace(self, lanes=min(self.lanes, 4 if channels <= 4 else 8)) if channels <= 8 else self
-
-
-@cache
-def host() -> Processor:
-    triple, name = llvm.get_process_triple(), llvm.get_host_cpu_name()
-    if not triple.startswith("x86"):
-        return Processor(triple, name, "", lanes=4, registers=32)
-    features = llvm.get_host_cpu_features()
-    lanes, registers = (16, 32) if features.get("avx512f") else (8, 16) if features.get("avx") else (4, 16)
-    return Processor(triple, name, features.flatten(), lanes, registers)
 
 
 class Kernel(ABC):
@@ -70,7 +41,7 @@ def address_of(kernel: Kernel, processor: Processor) -> int:
 
 
 def source_of(kernel: Kernel, processor: Processor) -> str:
-    code = Code(processor.lanes, processor.x86)
+    code = Code(processor)
     kinds = parameters(type(kernel)).values()
     kernel.emit(
         code, *(code.arguments[n] if kind is Int else kind.at(code.arguments[n]) for n, kind in enumerate(kinds))

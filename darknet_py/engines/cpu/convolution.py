@@ -8,9 +8,10 @@ from math import ceil, prod
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from darknet_py.engines.cpu.compiler import Kernel, Processor
+from darknet_py.engines.cpu.compiler import Kernel
 from darknet_py.engines.cpu.kernels import Direct, Winograd
 from darknet_py.engines.cpu.maps import Map, Part, round_up
+from darknet_py.engines.cpu.processor import Processor
 from darknet_py.engines.cpu.program import Task, aligned_zeros
 from darknet_py.engines.cpu.winograd import Tile
 from darknet_py.graph import Shape, ops
@@ -18,13 +19,7 @@ from darknet_py.graph.fusion import Formula
 from darknet_py.support.arrays import Array
 
 _TILES = (Tile(2), Tile(3), Tile(4), Tile(6), Tile(2, stride=2), Tile(3, stride=2), Tile(4, stride=2))
-# Rough costs, in cycles of one core. They only have to rank the methods; see docs/performance.md.
-_MULTIPLY_ADDS_PER_CYCLE = 2
-_INPUT_TRANSFORM_CYCLES, _OUTPUT_TRANSFORM_CYCLES = 5.0, 3.0
-_MEMORY_BYTES_PER_CYCLE = 11
-_CACHE_BYTES = 1 << 20
 _DEEP_CHANNELS = 64
-_SMALLEST_TASK_CYCLES = 15_000
 # Transformed weights are up to nine times as large. Past this size they may be only three times.
 _LARGE_WEIGHTS_BYTES = 48 << 20
 
@@ -41,9 +36,10 @@ class Method:
         return f"winograd {self.tile.outputs}x{self.tile.outputs}" if self.tile else "direct"
 
 
-class Convolution:
+class ConvolutionPlanner:
     def __init__(self, op: ops.Conv, weight: Shape, sides: Shape, processor: Processor, threads: int) -> None:
         self.op, self.sides, self.processor, self.threads = op, sides, processor, threads
+        self.costs = processor.costs
         self.filters, self.channels, *self.window = weight
         self.method = min(self._methods(), key=self._cycles)
         self.width = self.method.vectors * processor.lanes
@@ -98,32 +94,34 @@ class Convolution:
         lanes, items, products = self.processor.lanes, self._items(method.tile), self._products(method.tile)
         panels, sums = ceil(self.filters / (method.vectors * lanes)), method.rows * method.vectors
         # A step waits for the multiply-adds, or for the last step's. Its loads are not quite free.
-        step = max(sums / _MULTIPLY_ADDS_PER_CYCLE, 4) + 0.15 * method.rows + 0.3 * method.vectors
+        step = max(sums / self.costs.multiply_adds_per_cycle, self.costs.multiply_add_latency)
+        step = step + self.costs.broadcast * method.rows + self.costs.load * method.vectors
         cycles = ceil(items / method.rows) * panels * products * self.channels * step
         if method.tile:
-            cycles += items * products * ceil(self.channels / lanes) * _INPUT_TRANSFORM_CYCLES
-            cycles += items * products * panels * method.vectors * _OUTPUT_TRANSFORM_CYCLES
+            cycles += items * products * ceil(self.channels / lanes) * self.costs.input_transform
+            cycles += items * products * panels * method.vectors * self.costs.output_transform
         return cycles
 
     def _cycles(self, method: Method) -> float:
-        work, waiting = self._work(method) / self.threads, self._weight_bytes(method.tile) / _MEMORY_BYTES_PER_CYCLE
-        return max(work, waiting) + 0.3 * min(work, waiting)
+        work = self._work(method) / self.threads
+        waiting = self._weight_bytes(method.tile) / self.costs.memory_bytes_per_cycle
+        return max(work, waiting) + self.costs.unhidden_share * min(work, waiting)
 
     # Dividing the work
 
     def _task_count(self) -> int:
         """A few for each thread, so that the others can make up for a slow one."""
-        return self.threads * int(np.clip(self._work(self.method) / self.threads // _SMALLEST_TASK_CYCLES, 1, 8))
+        return self.threads * int(np.clip(self._work(self.method) / self.threads // self.costs.task_cycles, 1, 8))
 
     def _block_count(self) -> int:
         tile, items = self.method.tile, self._items(self.method.tile)
         groups = ceil(items / self.method.rows)
         if tile is None:
-            heavy = self._weight_bytes(None) > max(_CACHE_BYTES / 3, 2 * items * self.channels)
+            heavy = self._weight_bytes(None) > max(self.costs.cache_bytes / 3, 2 * items * self.channels)
             return min(groups, ceil(self._task_count() / (self.pitch // self.width if heavy else 1)))
-        fitting = ceil(4 * items * self._products(tile) * (self.channels + self.width) / (_CACHE_BYTES / 3))
+        fitting = ceil(4 * items * self._products(tile) * (self.channels + self.width) / (self.costs.cache_bytes / 3))
         # Each block reads all the weights. If those overflow the cache, it needs enough groups to hide the wait.
-        count = max(1, groups // 7) if self._weight_bytes(tile) > _CACHE_BYTES else fitting
+        count = max(1, groups // 7) if self._weight_bytes(tile) > self.costs.cache_bytes else fitting
         if count == 1 and self.pitch // self.width >= self.threads:
             return 1
         return min(groups, round_up(count, self.threads))
@@ -176,8 +174,9 @@ class Convolution:
         sources, targets = np.ascontiguousarray(sources), np.ascontiguousarray(targets).reshape(len(sources), -1)
 
         lanes = self.processor.lanes
-        # A last, partly filled vector is written whole, and needs room.
-        pitch = round_up(self.channels, lanes) + lanes * any(part.channels % lanes for part in source[:-1])
+        pitch = round_up(self.channels, lanes)
+        if any(part.channels % lanes for part in source[:-1]):
+            pitch += lanes  # A last, partly filled vector is written whole, and needs room.
         lengths = np.array([part.channels for part in source], np.int32)
         runs: Task = {"runs": len(source), "lengths": lengths, "depth": self.channels, "pitch": pitch}
         for first, last in split(ceil(len(sources) / rows), self._block_count()):

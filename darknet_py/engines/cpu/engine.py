@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from darknet_py.engines.base import Engine, Frozen, State
-from darknet_py.engines.cpu.compiler import Processor, host
-from darknet_py.engines.cpu.kernels import RESIZE_WORDS
-from darknet_py.engines.cpu.planner import JOB_WORDS, MOST_CHANNELS, Plan
+from darknet_py.engines.base import Engine, Frozen, State, join_batch, split_state
+from darknet_py.engines.cpu.input import JOB_WORDS, NO_INPUT, InputJob
+from darknet_py.engines.cpu.planner import MOST_CHANNELS, Plan
+from darknet_py.engines.cpu.processor import Processor, host
 from darknet_py.engines.cpu.program import address, aligned_zeros
 from darknet_py.pictures.resize import BORDER, Fit
 from darknet_py.support.arrays import Array
@@ -54,7 +54,9 @@ class TunedEngine(Engine):
         """The layer, the method and the seconds of each step of one forward pass."""
         steps, times = list[tuple[int, str]](), list[float]()
         for stage in self._plan.stages:
-            steps += stage.program.steps + [(stage.delegated_layer, "ONNX Runtime")] * bool(stage.delegated)
+            steps += stage.program.steps
+            if stage.delegated:
+                steps.append((stage.delegated_layer, "ONNX Runtime"))
 
         def load(arena: Array) -> object:
             times.append(time.perf_counter())
@@ -65,9 +67,7 @@ class TunedEngine(Engine):
 
     def _run_each(self, loaders: Sequence[Loader], state: State | None, callers: int = 1) -> tuple[list[Array], State]:
         items = [self._run(load, [part[n : n + 1] for part in state or ()], callers) for n, load in enumerate(loaders)]
-        outputs = items[0] if len(items) == 1 else [np.concatenate(arrays) for arrays in zip(*items, strict=True)]
-        count = len(outputs) - len(self._plan.states)
-        return outputs[:count], outputs[count:]
+        return split_state(join_batch(items), len(self._plan.states))
 
     def _run(
         self, load: Loader, state: State, callers: int, after_step: Callable[[], None] | None = None
@@ -117,17 +117,32 @@ class TunedEngine(Engine):
             )
         if image.channels > MOST_CHANNELS:
             image.view(arena)[...] = planes
-        self._set_job(arena, [0] * RESIZE_WORDS + [address(planes), image.offsets[0, 0], x.shape[2], x.shape[1]])
+        job = NO_INPUT._replace(origin=image.offsets[0, 0], width=x.shape[2], height=x.shape[1], planes=address(planes))
+        self._set_job(arena, job)
         return planes
 
     def _resize(self, pixels: Array, fit: Fit, arena: Array) -> object:
         image, (columns, rows) = self._plan.image, fit.taps()
         if fit.scaled != fit.target:
             image.view(arena)[...] = BORDER
-        tables = columns.near, columns.far, rows.near, rows.far, columns.share, rows.share
-        place = image.offsets[rows.start, columns.start], len(columns.near), len(rows.near)
-        self._set_job(arena, [address(pixels), *pixels.strides, *place, *map(address, tables), 0, 0, 0, 0])
-        return pixels, tables
+        job = InputJob(
+            image.offsets[rows.start, columns.start],
+            width=len(columns.near),
+            height=len(rows.near),
+            planes=0,
+            pixels=address(pixels),
+            row_stride=pixels.strides[0],
+            column_stride=pixels.strides[1],
+            channel_stride=pixels.strides[2],
+            lefts=address(columns.near),
+            rights=address(columns.far),
+            across=address(columns.share),
+            tops=address(rows.near),
+            bottoms=address(rows.far),
+            down=address(rows.share),
+        )
+        self._set_job(arena, job)
+        return pixels, columns, rows
 
-    def _set_job(self, arena: Array, words: list[int]) -> None:
-        arena[self._plan.job :][: 2 * JOB_WORDS].view(np.int64)[:] = words
+    def _set_job(self, arena: Array, job: InputJob[int]) -> None:
+        arena[self._plan.job :][: 2 * JOB_WORDS].view(np.int64)[:] = job

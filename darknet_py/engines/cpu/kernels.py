@@ -2,7 +2,7 @@
 
 Kernels know no geometry. Each is given a table of offsets into the arena, with the pixels to read and to write, so
 padding, strides, upsampling and concatenation are all settled when the tables are made. After a pixel's inputs,
-a table has its output and then the further operands of the formula that finishes it.
+a table has its output and then the further operands of its epilogue, the element-wise formula that follows.
 """
 
 from collections.abc import Sequence
@@ -10,21 +10,20 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Literal
 
-from darknet_py.engines.cpu.code import Bytes, Code, Floats, Int, Offsets, Variable, Vector, Words
+from darknet_py.engines.cpu.code import Code, Floats, Int, Offsets, Variable, Vector
 from darknet_py.engines.cpu.compiler import Kernel
 from darknet_py.engines.cpu.winograd import Tile, transform
 from darknet_py.graph.fusion import Formula
 
-RESIZE_WORDS = 13
 Sums = list[list[Variable[Vector]]]
 
 
-def places(formula: Formula) -> int:
-    """How many offsets finish a pixel: its output, and each operand after the first."""
+def epilogue_offsets(formula: Formula) -> int:
+    """How many offsets a pixel's epilogue takes: its output, and each operand after the first."""
     return sum(function == "operand" for function, _ in formula)
 
 
-def _finish(code: Code, formula: Formula, x: Vector, offsets: Sequence[Int], channel: Int) -> None:
+def _store_epilogue(code: Code, formula: Formula, x: Vector, offsets: Sequence[Int], channel: Int) -> None:
     results: list[Vector] = []
     for function, operands in formula:
         if function == "operand":
@@ -90,7 +89,7 @@ class Direct(Kernel):
         panels: Int,
         pace: Int,
     ) -> None:
-        width, ends = self.vectors * code.lanes, places(self.formula)
+        width, ends = self.vectors * code.lanes, epilogue_offsets(self.formula)
         for panel in code.range(panels):
             filters = [first_filter + panel * width + v * code.lanes for v in range(self.vectors)]
             ahead = code.variable(weights + (panel + 1) * depth * width)
@@ -105,7 +104,7 @@ class Direct(Kernel):
                 for row in range(self.rows):
                     targets = [offsets[(runs + end) * self.rows + row] for end in range(ends)]
                     for total, channel in zip(sums[row], filters, strict=True):
-                        _finish(code, self.formula, total.get(), targets, channel)
+                        _store_epilogue(code, self.formula, total.get(), targets, channel)
 
 
 @dataclass(frozen=True)
@@ -162,7 +161,7 @@ class Winograd(Kernel):
                     for index, total in enumerate(total for row in sums for total in row):
                         outputs[product * output_plane + first * width + index * code.lanes] = total.get()
             for tile in code.range(tiles):
-                offsets = targets + tile * self.tile.outputs**2 * places(self.formula)
+                offsets = targets + tile * self.tile.outputs**2 * epilogue_offsets(self.formula)
                 for lane in code.range(width, code.lanes):
                     channel = first_filter + panel * width + lane
                     self._transform_output(code, outputs + tile * width + lane, output_plane, offsets, channel, bias)
@@ -182,7 +181,12 @@ class Winograd(Kernel):
     def _transform_output(
         self, code: Code, source: Floats, plane: Int, offsets: Offsets, channel: Int, bias: Floats
     ) -> None:
-        side, outputs, matrix, ends = self.tile.inputs, self.tile.outputs, self.tile.matrices[0], places(self.formula)
+        side, outputs, matrix, ends = (
+            self.tile.inputs,
+            self.tile.outputs,
+            self.tile.matrices[0],
+            epilogue_offsets(self.formula),
+        )
         half_done, shift = code.stack(outputs * side), bias[channel]
         for column in code.range(side):
             values = [source[(column + y * side) * plane] for y in range(side)]
@@ -193,7 +197,7 @@ class Winograd(Kernel):
             for x, value in enumerate(transform(matrix, values)):
                 targets = [offsets[(row * outputs + x) * ends + end] for end in range(ends)]
                 with code.when(targets[0] > -1):
-                    _finish(code, self.formula, value + shift, targets, channel)
+                    _store_epilogue(code, self.formula, value + shift, targets, channel)
 
 
 @dataclass(frozen=True)
@@ -204,14 +208,14 @@ class Depthwise(Kernel):
     formula: Formula
 
     def emit(self, code: Code, table: Offsets, pixels: Int, channels: Int, weights: Floats) -> None:
-        ends = places(self.formula)
+        ends = epilogue_offsets(self.formula)
         for channel in code.range(channels, code.lanes):
             bias, *factors = (weights[channel * (1 + self.taps) + tap * code.lanes] for tap in range(1 + self.taps))
             for pixel in code.range(pixels):
                 offsets = table + pixel * (self.taps + ends)
                 terms = [(code.arena + channel)[offsets[tap]] * factor for tap, factor in enumerate(factors)]
                 total = reduce(Vector.add, terms, bias)
-                _finish(code, self.formula, total, [offsets[self.taps + end] for end in range(ends)], channel)
+                _store_epilogue(code, self.formula, total, [offsets[self.taps + end] for end in range(ends)], channel)
 
 
 @dataclass(frozen=True)
@@ -222,7 +226,7 @@ class Window(Kernel):
     formula: Formula
 
     def emit(self, code: Code, table: Offsets, pixels: Int, channels: Int, taps: Int) -> None:
-        ends = places(self.formula)
+        ends = epilogue_offsets(self.formula)
         for pixel in code.range(pixels):
             offsets = table + pixel * (taps + ends)
             targets = [offsets[taps + end] for end in range(ends)]
@@ -231,56 +235,4 @@ class Window(Kernel):
                 with code.when(taps > 1):
                     for tap in code.range(taps - 1):
                         total.set(getattr(total.get(), self.function)(code.arena[offsets[tap + 1] + channel]))
-                _finish(code, self.formula, total.get(), targets, channel)
-
-
-@dataclass(frozen=True)
-class Resize(Kernel):
-    """`resize.resize` for some rows of the input. In NumPy it takes longer than a small network does.
-
-    The job, which changes with each picture, is in the arena at `job`. With a height of 0, there is nothing to do.
-    """
-
-    channels: int
-
-    def emit(self, code: Code, job: Int, first_row: Int, rows: Int, pitch: Int) -> None:
-        words = Words(code, (code.arena + job).value)
-        pixels, row_stride, column_stride, channel_stride, origin, width, height = (words[n] for n in range(7))
-        lefts, rights, tops, bottoms = (Words.at(words[n]) for n in range(7, 11))
-        across, down = Floats.at(words[11]), Floats.at(words[12])
-        channels = [channel_stride * channel for channel in range(self.channels)]
-
-        def blend(near: Vector, far: Vector, share: Vector) -> Vector:
-            return near + (far - near) * share
-
-        for row in code.range(rows):
-            y = first_row + row
-            with code.when(y < height):
-                lines = [Bytes.at(pixels) + line[y] * row_stride for line in (tops, bottoms)]
-                for x in code.range(width):
-                    share = across.broadcast(x, self.channels)
-                    left, right = lefts[x] * column_stride, rights[x] * column_stride
-                    upper, lower = (
-                        blend((line + left).as_floats(channels), (line + right).as_floats(channels), share)
-                        for line in lines
-                    )
-                    value = blend(upper, lower, down.broadcast(y, self.channels)) * (1 / 255)
-                    code.arena[origin + y * pitch + x * self.channels] = value
-
-
-@dataclass(frozen=True)
-class Interleave(Kernel):
-    """Some rows of an input that is already floats, from its planes. Its job follows that of `Resize`."""
-
-    channels: int
-
-    def emit(self, code: Code, job: Int, first_row: Int, rows: Int, pitch: Int) -> None:
-        words = Words(code, (code.arena + job).value) + RESIZE_WORDS
-        planes, origin, width, height = Floats.at(words[0]), words[1], words[2], words[3]
-        with code.when(height > 0):
-            for row in code.range(rows):
-                y = first_row + row
-                for x in code.range(width):
-                    for channel in range(self.channels):
-                        value = planes.broadcast((channel * height + y) * width + x, lanes=1)
-                        code.arena[origin + y * pitch + x * self.channels + channel] = value
+                _store_epilogue(code, self.formula, total.get(), targets, channel)

@@ -9,22 +9,22 @@ from typing import Literal
 import numpy as np
 
 from darknet_py.engines.base import Frozen
-from darknet_py.engines.cpu.compiler import Kernel, Processor
-from darknet_py.engines.cpu.convolution import Convolution, split, taps_of
-from darknet_py.engines.cpu.kernels import RESIZE_WORDS, Depthwise, Interleave, Resize, Window
+from darknet_py.engines.cpu.compiler import Kernel
+from darknet_py.engines.cpu.convolution import ConvolutionPlanner, split, taps_of
+from darknet_py.engines.cpu.input import JOB_WORDS, Interleave, Resize
+from darknet_py.engines.cpu.kernels import Depthwise, Window
 from darknet_py.engines.cpu.maps import ZEROS, Arena, Map, Part, channels_of, common_runs, round_up
+from darknet_py.engines.cpu.processor import Processor
 from darknet_py.engines.cpu.program import Program, Task, aligned_zeros
 from darknet_py.graph import Value, ops, walk
 from darknet_py.graph.fusion import COPY, Formula, Group, fuse
 from darknet_py.graph.passes import gain_and_shift, is_depthwise, split_groups
 from darknet_py.support.arrays import Array
 
-JOB_WORDS = RESIZE_WORDS + 4
 # An input with more is not a picture, and NumPy copies it in.
 MOST_CHANNELS = 4
 _INPUT_BORDER = 3
 _MOST_UNROLLED_TAPS = 121
-_VECTORS_PER_TASK = 16_000
 # A smaller network is done in the tenth of a millisecond that it takes to wake our threads.
 _FEWEST_PRODUCTS = 20_000_000
 
@@ -59,9 +59,9 @@ def has_kernel(value: Value) -> bool:
     return isinstance(value.op, ops.Linear | ops.BatchNorm | ops.Concat | ops.Slice | ops.Upsample)
 
 
-def suits(graph: Frozen) -> bool:
+def beats_onnx_runtime(graph: Frozen) -> bool:
     """Whether the engine should beat ONNX Runtime: it has enough convolution to do, and seldom hands work over."""
-    groups = fuse(graph.outputs, _can_finish)
+    groups = fuse(graph.outputs, _has_epilogue)
     handovers = sum(not ours for ours, _ in groupby(groups, _is_ours))
     convolutions = [group.core for group in groups if group.core and isinstance(group.core.op, ops.Conv)]
     # On a map of a few pixels the time goes to reading weights, which nothing here makes quicker.
@@ -73,7 +73,7 @@ def _is_ours(group: Group) -> bool:
     return group.core is None or has_kernel(group.core)
 
 
-def _can_finish(value: Value) -> bool:
+def _has_epilogue(value: Value) -> bool:
     return has_kernel(value) and isinstance(value.op, ops.Conv | ops.Linear | ops.BatchNorm)
 
 
@@ -82,6 +82,7 @@ class Plan:
 
     def __init__(self, graph: Frozen, processor: Processor, threads: int) -> None:
         planner = _Planner(graph, processor, threads)
+        planner.add_layers()
         self.stages, self.constants = planner.stages, planner.constants
         self.image, self.job = planner.image, planner.job
         self.states = [(planner.numbers[value], value.shape) for value in graph.inputs[1:]]
@@ -103,13 +104,18 @@ class _Planner:
         self._begin_stage()
         self.image = self._place_image(graph.inputs[0])
         self.maps: dict[Value, Map] = {graph.inputs[0]: [self.image]}
+        self.last_use: dict[Value, int] = {}
+        self.turn = 0
 
-        groups = fuse(self.outputs, _can_finish)
+    def add_layers(self) -> None:
+        groups = fuse(self.outputs, _has_epilogue)
         self.last_use = {value: turn for turn, group in enumerate(groups) for value in group.inputs}
         self.last_use |= dict.fromkeys(self.outputs, len(groups))
-        self.turn = 0
         for ours, run in groupby(groups, _is_ours):
-            (self._compute if ours else self._delegate)(list(run))
+            if ours:
+                self._compute(list(run))
+            else:
+                self._delegate(list(run))
         self._download(self.outputs)
 
     def _place_image(self, image: Value) -> Part:
@@ -119,7 +125,9 @@ class _Planner:
         offsets = np.add.outer(np.arange(height) * pitch, np.arange(width) * channels) + first
         if channels <= MOST_CHANNELS:
             shares = split(height, 4 * self.threads)
-            tasks = [{"job": self.job, "first_row": top, "rows": end - top, "pitch": pitch} for top, end in shares]
+            tasks = [
+                {"job_offset": self.job, "first_row": top, "rows": end - top, "pitch": pitch} for top, end in shares
+            ]
             for method, kernel in (("resize", Resize(channels)), ("input", Interleave(channels))):
                 self.stages[0].program.add(-1, method, kernel, tasks, self.processor)
         return Part(offsets.astype(np.int32), channels, border=_INPUT_BORDER)
@@ -203,8 +211,8 @@ class _Planner:
             case ops.Slice(start, stop):
                 return channels_of(x, start, stop)
             case ops.Pad(channels):
-                before, after = ([Part(np.full(sides, ZEROS, np.int32), count)] * (count > 0) for count in channels)
-                return before + x + after
+                before, after = (Part(np.full(sides, ZEROS, np.int32), count) for count in channels)
+                return [part for part in (before, *x, after) if part.channels]
             case ops.Upsample(stride):
                 return [replace(part, offsets=part.offsets.repeat(stride, 0).repeat(stride, 1), border=0) for part in x]
             case ops.Resample():
@@ -217,7 +225,9 @@ class _Planner:
         op, shape = (
             (core.op, weight.shape) if isinstance(core.op, ops.Conv) else (ops.Conv(), (core.channels, *x.shape[1:]))
         )
-        convolution = Convolution(op, shape, core.shape[2:], self.processor.for_channels(core.channels), self.threads)
+        convolution = ConvolutionPlanner(
+            op, shape, core.shape[2:], self.processor.for_channels(core.channels), self.threads
+        )
         output = self.arena.new_part(core.shape[2:], core.channels, convolution.pitch)
         kernel, tasks = convolution.plan(
             self.maps[x], weight.array, bias[0].array if bias else None, [output, *operands], formula
@@ -287,7 +297,8 @@ class _Planner:
         output = self._new_part(reads.shape[:2], channels)
         table = np.dstack([reads, *(part.offsets for part in (output, *operands))])
         table = np.ascontiguousarray(table.reshape(-1, table.shape[2]), np.int32)
-        shares = round_up(ceil(table.size * ceil(channels / self.lanes) / _VECTORS_PER_TASK), self.threads)
+        vectors = table.size * ceil(channels / self.lanes)
+        shares = round_up(ceil(vectors / self.processor.costs.task_vectors), self.threads)
         tasks: list[Task] = [
             {"table": table[first:], "pixels": last - first, "channels": channels, **arguments}
             for first, last in split(len(table), shares)

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from darknet_py.engines.cpu.code import Code, Int, Words
-from darknet_py.engines.cpu.compiler import Kernel, Processor, address_of, parameters
+from darknet_py.engines.cpu.compiler import Kernel, address_of, parameters
+from darknet_py.engines.cpu.processor import Processor
 from darknet_py.support.arrays import Array
 
 Task = Mapping[str, Array | int]

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from darknet_py.engines.base import Engine, Frozen, State, Survivors
+from darknet_py.engines.base import Engine, Frozen, State, Survivors, join_batch, split_state
 from darknet_py.engines.device.batching import Batcher
 from darknet_py.engines.device.capture import Recorder
 from darknet_py.engines.device.pictures import Uploader, resize
@@ -126,11 +126,10 @@ class DeviceEngine(Engine):
         before = [self._upload.array(part) for part in state or ()]
         requests = [_Request(load, [part[index] for part in before]) for index, load in enumerate(loaders)]
         items = self._batcher(None, requests, partial(self._serve, _download))
-        outputs = items[0] if len(items) == 1 else [np.concatenate(arrays) for arrays in zip(*items, strict=True)]
+        outputs = join_batch(items)
         if self._dtype == torch.float16 and not all(np.isfinite(output).all() for output in outputs):
             raise DarknetError("this model overflows in fp16; use precision fp32")
-        count = len(outputs) - len(self._shapes) + 1
-        return outputs[:count], outputs[count:]
+        return split_state(outputs, len(self._shapes) - 1)
 
     def _serve(self, finish: Callable[[list[Tensor], list[_Request]], list[T]], waiting: list[_Request]) -> list[T]:
         """The answers to the first requests. If memory runs out, there are none, and batches are halved."""

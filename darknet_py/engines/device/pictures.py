@@ -31,8 +31,8 @@ class Uploader:
     def picture(self, pixels: Array | Tensor, fit: Fit) -> Picture:
         if isinstance(pixels, Tensor):
             return Picture(pixels.to(self._device), self._taps(fit))
-        if not fit.thinned and len(pixels) > 4 * fit.target[1]:
-            pixels, fit = pixels[fit.needed_rows], replace(fit, thinned=True)
+        if not fit.has_needed_rows_only and len(pixels) > 4 * fit.target[1]:
+            pixels, fit = pixels[fit.needed_rows], replace(fit, has_needed_rows_only=True)
         if pixels.strides[2] < 0:  # OpenCV's `frame[..., ::-1]`, which NumPy would copy byte by byte.
             return Picture(self.array(pixels[..., ::-1]).flip(2), self._taps(fit))
         return Picture(self.array(pixels), self._taps(fit))

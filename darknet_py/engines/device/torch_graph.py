@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from darknet_py.graph import Value, ops, walk
-from darknet_py.graph.passes import spell_out
+from darknet_py.graph.passes import decompose_activations
 from darknet_py.nn.definitions import ACTIVATIONS, define
 
 
@@ -17,7 +17,7 @@ class TorchGraph:
         self, inputs: Sequence[Value], outputs: Sequence[Value], device: torch.device, dtype: torch.dtype
     ) -> None:
         self._inputs = inputs
-        self._outputs = spell_out(outputs, inputs, lambda name: name not in ACTIVATIONS)
+        self._outputs = decompose_activations(outputs, inputs, lambda name: name not in ACTIVATIONS)
         values = walk(self._outputs, inputs)
         self._constants = {value: _tensor(value, device, dtype) for value in values if value.is_constant}
         self._steps = [(value, define(value.op)) for value in values if not value.is_constant]

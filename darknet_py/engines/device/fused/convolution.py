@@ -24,7 +24,7 @@ LARGEST_FILTER = 15
 EXPERIMENT = {"TRIGGER": 0, "PREFETCH": False, "TMA": False, "FIXED": False}
 
 
-class Tile(NamedTuple):
+class Tiling(NamedTuple):
     """One program's part of the product. It reads `depth` at a step, and loads `stages` steps ahead.
 
     With `splits` above 1, that many programs share the depth of one tile, which keeps the card busy on a small map.
@@ -60,11 +60,11 @@ class Convolution:
         vectors = vector_length(self.x), self.epilogue.vector_length
         return repr((self.op, self.x.dtype, self.x.shape, self.weight.shape, vectors, self.epilogue.formula))
 
-    def tile_count(self, tile: Tile) -> int:
+    def tile_count(self, tile: Tiling) -> int:
         rows, columns, _ = self.sizes
         return int(triton.cdiv(rows, tile.rows) * triton.cdiv(columns, tile.columns))
 
-    def with_triton(self, tile: Tile, arrivals: Tensor) -> Launch:
+    def with_triton(self, tile: Tiling, arrivals: Tensor) -> Launch:
         """`arrivals` has an int32 zero for each tile, if they are split, and is left so."""
         x, op, tiles = self.x, self.op, self.tile_count(tile)
         (pixels, columns, _), size = self.sizes, self.weight.shape[2]

@@ -10,7 +10,7 @@ from darknet_py.engines.device.capture import Recorder
 from darknet_py.engines.device.fused.convolution import LARGEST_FILTER, Convolution
 from darknet_py.engines.device.fused.launch import Launch, as_map, new_map
 from darknet_py.engines.device.fused.tuning import Tuner, compiling_in_parallel
-from darknet_py.engines.device.fused.window import LARGEST_WINDOW, Epilogue, Window, elementwise, slide
+from darknet_py.engines.device.fused.window import LARGEST_WINDOW, Epilogue, Sliding, elementwise, slide
 from darknet_py.engines.device.torch_graph import TorchGraph
 from darknet_py.graph import Value, ops
 from darknet_py.graph.fusion import Group, fuse
@@ -119,14 +119,14 @@ class FusedGraph:
     def _step(self, core: Value, x: Tensor, epilogue: Epilogue) -> Step:
         match core.op:
             case ops.Conv(stride, padding, dilation) if is_depthwise(core):
-                window = Window(core.inputs[1].shape[2], stride, padding, dilation)
+                window = Sliding(core.inputs[1].shape[2], stride, padding, dilation)
                 return slide(window, x, epilogue, *self._weights[core])
             case ops.Conv():
                 return Convolution(core.op, x, *self._weights[core], epilogue)
             case ops.Pool(_, size, stride, (before, _)):
-                return slide(Window(size, stride, before), x, epilogue)
+                return slide(Sliding(size, stride, before), x, epilogue)
             case ops.Upsample(stride):
-                return slide(Window(upsampling=stride), x, epilogue)
+                return slide(Sliding(upsampling=stride), x, epilogue)
         raise NotImplementedError(core)
 
 

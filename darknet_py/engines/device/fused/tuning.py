@@ -13,7 +13,7 @@ import torch
 import triton
 
 from darknet_py.engines.device.capture import Recorder
-from darknet_py.engines.device.fused.convolution import Convolution, Tile
+from darknet_py.engines.device.fused.convolution import Convolution, Tiling
 from darknet_py.engines.device.fused.launch import Launch, card_of
 from darknet_py.engines.device.fused.tiles import MOST_SPLIT_TILES, shortlist
 from darknet_py.support.cores import allowed_cores
@@ -22,7 +22,7 @@ from darknet_py.support.files import cache_folder
 from darknet_py.support.writing import write_text
 
 # A tile for our kernel, or None for cuDNN.
-Method = Tile | None
+Method = Tiling | None
 
 _LAUNCHES_PER_TIMING, _TIMINGS = 6, 3
 # Loading cuDNN slows every later start, so it has to win clearly.
@@ -65,7 +65,7 @@ class Tuner:
 
     def _load(self) -> dict[str, Method]:
         try:
-            return {key: Tile(*tile) if tile else None for key, tile in json.loads(self._path.read_text()).items()}
+            return {key: Tiling(*tile) if tile else None for key, tile in json.loads(self._path.read_text()).items()}
         except (OSError, ValueError):
             return {}
 

@@ -40,7 +40,7 @@ class Epilogue(NamedTuple):
         }
 
 
-class Window(NamedTuple):
+class Sliding(NamedTuple):
     """Output cell `i` reads the input cells `(i * stride + tap * dilation - padding) // upsampling`."""
 
     size: int = 1
@@ -51,11 +51,11 @@ class Window(NamedTuple):
 
 
 def elementwise(x: Tensor, epilogue: Epilogue, bias: Tensor | None = None) -> Launch:
-    return slide(Window(), x, epilogue, bias=bias)
+    return slide(Sliding(), x, epilogue, bias=bias)
 
 
 def slide(
-    window: Window, x: Tensor, epilogue: Epilogue, weight: Tensor | None = None, bias: Tensor | None = None
+    window: Sliding, x: Tensor, epilogue: Epilogue, weight: Tensor | None = None, bias: Tensor | None = None
 ) -> Launch:
     """Each window's maximum, or with a (size, size, channels) `weight` its weighted sum."""
     x, out = as_map(x), epilogue.out
@@ -75,7 +75,7 @@ def slide(
         "dilation": window.dilation,
         "SIZE": window.size,
         "UPSAMPLING": window.upsampling,
-        "POINTWISE": window == Window(),
+        "POINTWISE": window == Sliding(),
         "VECTOR": vector,
         "BLOCK": _BLOCK if window.size == 1 else _BLOCK // 2,
     }

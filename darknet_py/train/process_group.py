@@ -10,34 +10,34 @@ from torch import Tensor
 
 from darknet_py.engines.pytorch import torch_device
 
-# The others wait while the leader checks the data set or measures mAP.
-_PATIENCE = timedelta(hours=3)
+# The others wait while the main process checks the data set or measures mAP.
+_TIMEOUT = timedelta(hours=3)
 
 
-class Team:
+class ProcessGroup:
     def __init__(self, device: str) -> None:
         self.size, self.rank = int(os.environ.get("WORLD_SIZE", "1")), int(os.environ.get("RANK", "0"))
-        self.on_this_machine = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        self.local_size = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
         if self.size > 1 and device != "cpu" and torch.cuda.is_available():
             torch.cuda.set_device(own := int(os.environ.get("LOCAL_RANK", "0")))
             device = f"cuda:{own}" if device.startswith("cuda") else device
         self.device = torch_device(device)
         self._owns_group = self.size > 1 and not distributed.is_initialized()
         if self._owns_group:
-            distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo", timeout=_PATIENCE)
+            distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo", timeout=_TIMEOUT)
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
-    def leaders(self, number: int) -> int:
-        """The number that the leader passes."""
-        tensor = torch.tensor([number * self.leads], device=self.device)
-        self.add_up([tensor])
+    def broadcast(self, number: int) -> int:
+        """The number that the main process passes."""
+        tensor = torch.tensor([number if self.is_main else 0], device=self.device)
+        self.all_reduce([tensor])
         return int(tensor)
 
-    def add_up(self, tensors: Sequence[Tensor]) -> None:
-        """Replace each with its sum over the team, in one message."""
+    def all_reduce(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each with its sum over the group, in one message."""
         if self.size > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
             distributed.all_reduce(flat)

@@ -1,0 +1,60 @@
+"""All that the tuned engine knows about a processor: its vectors, its features, and what its work costs."""
+
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from llvmlite import binding as llvm
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Rough figures for one core, measured on Zen 5. They only have to rank the methods of a convolution."""
+
+    multiply_adds_per_cycle: float = 2
+    multiply_add_latency: float = 4
+    # In cycles, for one vector.
+    broadcast: float = 0.15
+    load: float = 0.3
+    input_transform: float = 5
+    output_transform: float = 3
+    memory_bytes_per_cycle: float = 11
+    # Of computing and waiting for memory, this share of the shorter is not hidden behind the longer.
+    unhidden_share: float = 0.3
+    cache_bytes: int = 1 << 20
+    # The least work that is worth a task of its own.
+    task_cycles: int = 15_000
+    task_vectors: int = 16_000
+
+
+@dataclass(frozen=True)
+class Processor:
+    """`lanes` floats fit one of its vector `registers`. `name` and `features` are LLVM's, such as "+avx,-avx512f"."""
+
+    triple: str
+    name: str
+    features: str
+    lanes: int
+    registers: int
+    costs: Costs = field(default=Costs(), repr=False, compare=False)  # Machine code does not depend on them.
+
+    @property
+    def x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    def for_channels(self, channels: int) -> "Processor":
+        """With shorter vectors for a map of few channels, whose padding would otherwise fill the cache."""
+        return replace(self, lanes=min(self.lanes, 4 if channels <= 4 else 8)) if channels <= 8 else self
+
+
+@cache
+def host() -> Processor:
+    processor = Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), "", lanes=4, registers=32)
+    if not processor.x86:
+        return processor
+    processor = replace(processor, features=llvm.get_host_cpu_features().flatten())
+    if processor.has("avx512f"):
+        return replace(processor, lanes=16)
+    return replace(processor, lanes=8 if processor.has("avx") else 4, registers=16)

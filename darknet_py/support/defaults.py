@@ -1,0 +1,5 @@
+"""The usual thresholds, as in AlexeyAB's `detector test`."""
+
+THRESHOLD = 0.25
+NMS = 0.45
+TILE_OVERLAP = 0.25
