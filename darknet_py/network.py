@@ -90,7 +90,8 @@ class Network:
     @property
     def head_padding(self) -> list[int]:
         """For each head, the columns of zeros that make its rows as wide as those of the head with the most classes."""
-        return [self.classes - head.classes for head in self.heads]
+        classes = [head.classes for head in self.heads]
+        return [max(classes) - count for count in classes]
 
     @property
     def raw_outputs(self) -> list[Value]:

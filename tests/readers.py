@@ -18,7 +18,7 @@ from darknet_py.model import open_model
 from darknet_py.model.names import read_names
 from darknet_py.model.summary import summarise
 from darknet_py.train.anchors import find_anchors
-from darknet_py.train.recipe import Reader, Updating
+from darknet_py.train.recipe import RecipeReader, Updating
 from darknet_py.weights.file import write_weights
 
 _TRAINING = "[net] batch=4 subdivisions=2 max_batches=50 burn_in=5 power=2 policy="
@@ -46,7 +46,7 @@ def cfg(content):
     Path("model.cfg").write_bytes(content)
     model = open_model("model.cfg")
     json.dumps(summarise(model.network, model.header))
-    reader = Reader(model.network)
+    reader = RecipeReader(model.network)
     schedule = reader.schedule().lasting(20)
     assert all(0 <= schedule.rate(iteration) < np.inf for iteration in (1, 10, 20))
     reader.augmentation()

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 
 from tests.support import ROOT
 
@@ -26,3 +27,9 @@ def test_each_part_imports_only_parts_listed_before_it():
     order = re.findall(r"`(\w+)(?:/|\.py)`", " ".join(rows))
     assert sorted(order) == sorted(path.stem for path in PACKAGE.glob("[!_]*") if path.suffix in ("", ".py"))
     assert {pair for pair in imports() if order.index(pair[0]) < order.index(pair[1])} == UPWARD
+
+
+def test_no_two_public_classes_share_a_name():
+    sources = (path.read_text(encoding="utf-8") for path in PACKAGE.rglob("*.py"))
+    names = Counter(node.name for text in sources for node in ast.parse(text).body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []

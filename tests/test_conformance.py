@@ -12,7 +12,7 @@ import torch
 
 import darknet_py as dn
 from darknet_py.engines import Settings, start_engine
-from darknet_py.export.checked import difference
+from darknet_py.export.comparison import difference
 from darknet_py.graph import constant
 from darknet_py.network import Network
 from tests import corpus

@@ -59,7 +59,3 @@ def string(text: str) -> str:
     """A literal for any text, in double quotes where that needs no more escapes."""
     literal = repr(text)
     return literal if '"' in text or "'" in text else f'"{literal[1:-1]}"'
-
-
-def tidy(settings: str) -> str:
-    return re.sub(r"\((\d+), \1\)", r"\1", settings)

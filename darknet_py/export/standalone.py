@@ -1,11 +1,15 @@
-"""A model as PyTorch source that needs nothing of this package. It is printed from the modules of a `Darknet`."""
+"""A model as PyTorch source that needs nothing of this package.
+
+Each module is printed from its value in the graph. Their names and nesting are those of `Darknet`, so that the
+weights have the same keys.
+"""
 
 import inspect
 import operator
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -13,23 +17,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from darknet_py.export.python_text import (
-    ATOM,
-    LINE,
-    POWER,
-    PRODUCT,
-    SUM,
-    Expression,
-    literal,
-    method,
-    number,
-    string,
-    tidy,
-)
+from darknet_py.export.python_text import ATOM, LINE, POWER, PRODUCT, SUM, Expression, literal, method, number, string
+from darknet_py.model import Model
 from darknet_py.nn import Darknet, functional
-from darknet_py.nn.blocks import Block
+from darknet_py.nn.blocks import Block, Origins
 from darknet_py.nn.darknet import IMAGE
-from darknet_py.nn.definitions import Function
+from darknet_py.nn.definitions import Function, Recipe, module_recipe
 from darknet_py.support.arrays import Array
 
 _LARGEST_LITERAL = 32
@@ -72,25 +65,35 @@ def load() -> Model:
 '''
 
 
-class Standalone:
-    """`source` is the file's text, and `constants` the arrays that its weights file needs beside the stored ones."""
+def standalone_source(model: Model) -> tuple[str, dict[str, Array]]:
+    """The file's text, and the constants that its weights file needs beside the stored arrays."""
+    printer = _Printer(model)
+    return printer.source(), printer.constants
 
-    def __init__(self, model: Darknet) -> None:
-        self._model = model
+
+class _Printer:
+    def __init__(self, model: Model) -> None:
+        self._origins: Origins = {}
+        self._model = Darknet(model, self._origins)
         self._classes: dict[tuple[str, str], str] = {}
         self._helpers: dict[str, str] = {}
         self.constants: dict[str, Array] = {}
+
+    def source(self) -> str:
         attributes, forward = self._layers()
         ties = self._ties()
         parts = [*self._helpers.values(), *(f"class {name}{body}" for (_, body), name in self._classes.items())]
         parts += [self._main_class(attributes + ties, forward), _LOAD.format(", strict=False" if ties else "")]
         code = "\n\n\n".join(part.strip() for part in parts)
-        self.source = f"{self._preamble(code)}\n\n\n{code}\n"
+        return f"{self._preamble(code)}\n\n\n{code}\n"
 
     def _preamble(self, code: str) -> str:
         lines = ['"""A network ported from Darknet. `load()` returns it, ready to run."""', ""]
         lines += ["from pathlib import Path", ""]
-        lines += ["import torch"] * ("torch." in code) + ["import torch.nn.functional as F"] * ("F." in code)
+        if "torch." in code:
+            lines.append("import torch")
+        if "F." in code:
+            lines.append("import torch.nn.functional as F")
         lines += ["from safetensors.torch import load_file", "from torch import Tensor, nn"]
         if self._model.names:
             lines += ["", "NAMES = [", *(f"    {string(name)}," for name in self._model.names), "]"]
@@ -180,26 +183,24 @@ class Standalone:
             return self._class(block, path)
         if isinstance(module, Block):
             return self._class(module, path)
-        settings = module.extra_repr()
-        if isinstance(module, nn.BatchNorm2d):
-            settings = f"{module.num_features}, momentum={module.momentum}"
-        elif isinstance(module, nn.MaxPool2d):
-            settings = re.sub(r", (padding=0|dilation=1|ceil_mode=False)|kernel_size=", "", settings)
-        settings = re.sub(r"negative_slope=|, mode='nearest'", "", settings)
-        return f"{self._reference(type(module))}({tidy(settings)})"
+        recipe = self._recipe(module)
+        defaults = {name: each.default for name, each in inspect.signature(recipe.func).parameters.items()}
+        return f"{self._reference(recipe.func)}({', '.join(_arguments(recipe.args, recipe.keywords, defaults))})"
 
     def _conv_block(self, module: nn.Sequential, path: str) -> str:
         self._helpers["ConvBlock"] = _CONV_BLOCK
-        conv = module[0]
-        assert isinstance(conv, nn.Conv2d)
-        size, activation = conv.kernel_size[0], getattr(module, "activation", nn.Identity())
-        arguments = [conv.in_channels, conv.out_channels, size, self._constructor(activation, f"{path}.activation")]
-        defaults = {"stride": (1, 1), "padding": (size // 2,) * 2, "dilation": (1, 1), "groups": 1}
-        arguments += [
-            f"{key}={getattr(conv, key)}" for key, default in defaults.items() if getattr(conv, key) != default
-        ]
-        arguments += ["batch_norm=False"] * (not hasattr(module, "bn"))
-        return f"ConvBlock({tidy(', '.join(map(str, arguments)))})"
+        recipe, activation = self._recipe(module[0]), "nn.Identity()"
+        if hasattr(module, "activation"):
+            activation = self._constructor(module.get_submodule("activation"), f"{path}.activation")
+        keywords = {key: value for key, value in recipe.keywords.items() if key != "bias"}
+        defaults = {"stride": 1, "padding": recipe.args[2] // 2, "dilation": 1, "groups": 1, "batch_norm": True}
+        arguments = _arguments([*recipe.args, activation], {**keywords, "batch_norm": hasattr(module, "bn")}, defaults)
+        return f"ConvBlock({', '.join(arguments)})"
+
+    def _recipe(self, module: nn.Module) -> Recipe:
+        recipe = module_recipe(self._origins[module])
+        assert recipe
+        return recipe
 
     def _class(self, block: Block, path: str) -> str:
         """Define a class for the block, unless a like one has it. Small constants are its arguments."""
@@ -298,3 +299,15 @@ class Standalone:
             self._helpers[thing.__name__] = re.sub(r"  # type: .*", "", inspect.getsource(thing))
             return str(thing.__name__)
         return f"{'nn' if isinstance(thing, type) else 'torch'}.{thing.__name__}"
+
+
+def _arguments(
+    positional: Sequence[object], keywords: Mapping[str, object], defaults: Mapping[str, object]
+) -> list[str]:
+    """Without those that have their default. A pair of equal numbers is written as one."""
+    texts = list(map(str, positional))
+    for key, given in keywords.items():
+        value = given[0] if isinstance(given, tuple) and len(set(given)) == 1 else given
+        if value != defaults.get(key):
+            texts.append(f"{key}={value}")
+    return texts

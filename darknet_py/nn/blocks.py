@@ -9,8 +9,11 @@ from torch import Tensor, nn
 
 from darknet_py.graph import Value, ops, walk
 from darknet_py.network import Layer
-from darknet_py.nn.definitions import ACTIVATIONS, Function, define, weighted_module
+from darknet_py.nn.definitions import ACTIVATIONS, Function, define, weighted_recipe
 from darknet_py.support.arrays import Array
+
+# The graph's value that each module computes.
+Origins = dict[nn.Module, Value]
 
 
 class Step(NamedTuple):
@@ -61,11 +64,13 @@ def attribute(module: nn.Module, path: str) -> Any:
     return getattr(module, name)
 
 
-def build_layer(layer: Layer, arrays: Mapping[str, Array], earlier: nn.ModuleList) -> tuple[nn.Module, list[Value]]:
-    """The layer's module, and the values of earlier layers that it is called with."""
+def build_layer(
+    layer: Layer, arrays: Mapping[str, Array], earlier: nn.ModuleList, origins: Origins
+) -> tuple[nn.Module, list[Value]]:
+    """The layer's module, and the values of earlier layers that it is called with. It adds to `origins`."""
     needed = dict.fromkeys([*(source for value in layer.values for source in value.inputs), layer.output])
     inputs = [value for value in needed if value.layer != layer.index and not isinstance(value.op, ops.Stored)]
-    builder = _BlockBuilder(layer.kind.title().replace("_", ""), inputs, layer.index, arrays, earlier)
+    builder = _BlockBuilder(layer.kind.title().replace("_", ""), inputs, layer.index, arrays, earlier, origins)
     for value in layer.values:
         builder.add(value)
     for state, value in layer.states:
@@ -78,28 +83,35 @@ def build_layer(layer: Layer, arrays: Mapping[str, Array], earlier: nn.ModuleLis
 
 class _BlockBuilder:
     def __init__(
-        self, title: str, inputs: list[Value], index: int, arrays: Mapping[str, Array], earlier: nn.ModuleList
+        self,
+        title: str,
+        inputs: list[Value],
+        index: int,
+        arrays: Mapping[str, Array],
+        earlier: nn.ModuleList,
+        origins: Origins,
     ) -> None:
         self.block = Block(title, len(inputs))
         self.slots: dict[Value, int] = {value: slot for slot, value in enumerate(inputs)}
-        self.index, self.arrays, self.earlier = index, arrays, earlier
+        self.index, self.arrays, self.earlier, self.origins = index, arrays, earlier, origins
 
     def add(self, value: Value) -> None:
         op = value.op
         if isinstance(op, ops.Stored | ops.Constant):
             return  # A step fetches it, if no module owns it.
-        if (module := weighted_module(value)) is not None:
-            self._own(value, module)
+        if recipe := weighted_recipe(value):
+            # The stored arrays take the place of the module's own. Batch norm also has a counter, which is not stored.
+            self._own(value, recipe() if isinstance(op, ops.BatchNorm) else recipe(device="meta"))
             derived = [v for v in value.inputs[1:2] if not isinstance(v.op, ops.Stored)]
             slot = self.call(value.name, value.inputs[0], *derived)
         elif isinstance(op, ops.Activation) and op.name not in ACTIVATIONS:
-            slot = self.call(self._child(value.name, _formula(op)), *value.inputs)
+            slot = self.call(self._child(value, _formula(op, self.origins)), *value.inputs)
         elif isinstance(op, ops.Gather):
             slot = self.call(define(op), value.inputs[0], Value(ops.Constant(op.indices), (), op.indices.shape))
         else:
             function = define(op)
             slot = self.call(
-                self._child(value.name, function) if isinstance(function, nn.Module) else function, *value.inputs
+                self._child(value, function) if isinstance(function, nn.Module) else function, *value.inputs
             )
         self.slots[value] = slot
         self.block.names[slot] = value.name
@@ -129,8 +141,9 @@ class _BlockBuilder:
             self.slots[value] = self._append(Step(name, None))
         return self.slots[value]
 
-    def _child(self, name: str, module: nn.Module) -> str:
-        name = name or type(module).__name__.lower()
+    def _child(self, value: Value, module: nn.Module) -> str:
+        self.origins[module] = value
+        name = value.name or type(module).__name__.lower()
         taken = sum(child.rstrip("0123456789") == name for child, _ in self.block.named_children())
         name += str(taken + 1) if taken else ""
         self.block.add_module(name, module)
@@ -147,6 +160,7 @@ class _BlockBuilder:
                     setattr(module, name, torch.from_numpy(self.arrays[source.op.key]))
                 else:
                     setattr(module, name, self._parameter(source.op))
+        self.origins[module] = value
         self.block.add_module(value.name, module)
 
     def _parameter(self, stored: ops.Stored) -> nn.Parameter:
@@ -156,8 +170,9 @@ class _BlockBuilder:
         return nn.Parameter(torch.from_numpy(self.arrays[stored.key]))
 
 
-def _formula(activation: ops.Activation) -> Block:
-    builder = _BlockBuilder(activation.name.title().replace("_", ""), [activation.argument], -1, {}, nn.ModuleList())
+def _formula(activation: ops.Activation, origins: Origins) -> Block:
+    title = activation.name.title().replace("_", "")
+    builder = _BlockBuilder(title, [activation.argument], -1, {}, nn.ModuleList(), origins)
     for value in walk([activation.result], [activation.argument]):
         builder.add(value)
     return builder.finish(activation.result)

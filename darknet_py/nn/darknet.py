@@ -12,7 +12,7 @@ from darknet_py.graph import Value, ops
 from darknet_py.model import Model, open_model
 from darknet_py.model.names import Names
 from darknet_py.model.surgery import with_classes
-from darknet_py.nn.blocks import attribute, build_layer
+from darknet_py.nn.blocks import Origins, attribute, build_layer
 from darknet_py.nn.functional import Memory
 from darknet_py.support.arrays import Array
 from darknet_py.support.defaults import NMS, THRESHOLD
@@ -28,7 +28,8 @@ IMAGE = -1
 class Darknet(nn.Module):
     """A Darknet network as PyTorch modules. Entry `i` of `module_list` is Darknet's layer `i`."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, origins: Origins | None = None) -> None:
+        """`origins`, if given, receives the value of the graph behind each module."""
         super().__init__()
         self.network, self.header, self.weights_path = model.network, model.header, model.weights_path
         self.names = model.names
@@ -37,7 +38,7 @@ class Darknet(nn.Module):
         self.sources: list[list[int]] = []
         makers: dict[Value, int] = {self.network.input: IMAGE}
         for layer in self.network.layers:
-            module, inputs = build_layer(layer, model.arrays, self.module_list)
+            module, inputs = build_layer(layer, model.arrays, self.module_list, {} if origins is None else origins)
             self.module_list.append(module)
             previous = self.network.layers[layer.index - 1].output if layer.index else None
             self.sources.append([layer.index - 1 if value is previous else makers[value] for value in inputs])

@@ -13,23 +13,24 @@ from darknet_py.graph import Value, ops
 from darknet_py.nn import functional
 
 Function = Callable[..., Any]
+Recipe = partial[Any]
 
 # Darknet's GPU path moves its running statistics at this rate.
 BATCH_NORM_MOMENTUM = 0.01
 
-ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "linear": nn.Identity,
-    "logistic": nn.Sigmoid,
-    "relu": nn.ReLU,
-    "relu6": nn.ReLU6,
+ACTIVATIONS: dict[str, Recipe] = {
+    "linear": partial(nn.Identity),
+    "logistic": partial(nn.Sigmoid),
+    "relu": partial(nn.ReLU),
+    "relu6": partial(nn.ReLU6),
     "leaky": partial(nn.LeakyReLU, 0.1),
     "revleaky": partial(nn.LeakyReLU, 0.1),
     "relie": partial(nn.LeakyReLU, 0.01),
-    "elu": nn.ELU,
-    "tanh": nn.Tanh,
-    "hardtan": nn.Hardtanh,
-    "swish": nn.SiLU,
-    "mish": nn.Mish,
+    "elu": partial(nn.ELU),
+    "tanh": partial(nn.Tanh),
+    "hardtan": partial(nn.Hardtanh),
+    "swish": partial(nn.SiLU),
+    "mish": partial(nn.Mish),
 }
 _MATH: dict[str, Function] = {
     "add": operator.add,
@@ -54,39 +55,52 @@ _WITHOUT_SETTINGS: dict[type[ops.Op], Function] = {
 _REDUCTIONS: dict[str, Function] = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
 
 
-def weighted_module(value: Value) -> nn.Module | None:
-    """The module that owns `value`'s stored arrays, as yet without their contents."""
+def module_recipe(value: Value) -> Recipe | None:
+    """The call that makes `value`'s module, if it has one. The standalone export prints that call."""
+    return weighted_recipe(value) or _plain_recipe(value.op)
+
+
+def weighted_recipe(value: Value) -> Recipe | None:
+    """For a module that owns `value`'s stored arrays."""
     op, shapes = value.op, [source.shape for source in value.inputs]
-    common: dict[str, Any] = {"bias": len(shapes) == 3, "device": "meta"}
+    bias = len(shapes) == 3
     match op:
-        case ops.Conv() if not value.inputs[1].is_constant:
+        case ops.Conv(stride, padding, dilation, groups) if not value.inputs[1].is_constant:
             kind = nn.Conv2d if isinstance(value.inputs[1].op, ops.Stored) else functional.DerivedConv2d
-            size = shapes[1][2]
-            return kind(shapes[0][1], value.channels, size, op.stride, op.padding, op.dilation, op.groups, **common)
-        case ops.Deconv():
-            return nn.ConvTranspose2d(shapes[0][1], value.channels, shapes[1][2], op.stride, op.padding, **common)
+            sizes = shapes[0][1], value.channels, shapes[1][2]
+            return partial(kind, *sizes, stride=stride, padding=padding, dilation=dilation, groups=groups, bias=bias)
+        case ops.Deconv(stride, padding):
+            sizes = shapes[0][1], value.channels, shapes[1][2]
+            return partial(nn.ConvTranspose2d, *sizes, stride=stride, padding=padding, bias=bias)
         case ops.Linear():
-            return functional.Connected(shapes[1][1], value.channels, **common)
+            return partial(functional.Connected, shapes[1][1], value.channels, bias=bias)
         case ops.BatchNorm():
-            return nn.BatchNorm2d(value.channels, ops.BATCH_NORM_EPSILON, BATCH_NORM_MOMENTUM)
+            return partial(nn.BatchNorm2d, value.channels, eps=ops.BATCH_NORM_EPSILON, momentum=BATCH_NORM_MOMENTUM)
+    return None
+
+
+def _plain_recipe(op: ops.Op) -> Recipe | None:
+    match op:
+        case ops.Activation():
+            return ACTIVATIONS[op.name]
+        case ops.State():
+            return partial(functional.Memory, op.channels)
+        case ops.Dropout():
+            return partial(nn.Dropout, op.probability)
+        case ops.Upsample():
+            return partial(nn.Upsample, scale_factor=op.stride)
+        case ops.Pool("max", 2, (2, 2), (0, 1)):
+            return partial(nn.MaxPool2d, 2, stride=2, ceil_mode=True)
+        case ops.Pool("max", size, stride, (before, after)) if before == after <= size // 2:
+            return partial(nn.MaxPool2d, size, stride=stride, padding=before)
     return None
 
 
 def define(op: ops.Op) -> Function:
     """What computes an op that owns no arrays, given its inputs."""
+    if recipe := _plain_recipe(op):
+        return recipe()
     match op:
-        case ops.Activation():
-            return ACTIVATIONS[op.name]()
-        case ops.State():
-            return functional.Memory(op.channels)
-        case ops.Dropout():
-            return nn.Dropout(op.probability)
-        case ops.Upsample():
-            return nn.Upsample(scale_factor=op.stride)
-        case ops.Pool("max", 2, (2, 2), (0, 1)):
-            return nn.MaxPool2d(2, 2, ceil_mode=True)
-        case ops.Pool("max", size, stride, (before, after)) if before == after <= size // 2:
-            return nn.MaxPool2d(size, stride, before)
         case ops.Pool():
             pool = functional.max_pool if op.function == "max" else functional.mean_pool
             return partial(pool, size=op.size, stride=op.stride, padding=op.padding)

@@ -118,6 +118,8 @@ def train(
     )
     with closing(ProcessGroup(chosen.device)) as group:
         run = _Run(cfg, weights, Path(data), Path(output), chosen, group, say if group.is_main else _ignore)
+        if group.is_main:
+            run.begin()
         with torch_threads(run.threads), closing(run.optimiser), closing(run.steps()) as steps:
             for progress in steps:
                 if group.is_main:
@@ -190,14 +192,19 @@ class _Run:
         # Scoring four pictures takes less time than training on one, so a short run is not mostly scoring.
         shortest_period = max(1, len(self.validation.samples) // (4 * self.schedule.batch))
         self.period = max(shortest_period, min(usual_period, self.schedule.max_batches // _FEWEST_SCORES))
-        if group.is_main:
-            reader.report(say)
-            for title, split in (("Training", training), ("Validation", validation)):
-                say(f"{title}: {'; '.join(check(split, self.names, self.threads)) if split else 'on the training set'}")
-            self.files.save_description(start)
-            self.files.save_samples(self.examples.batch(range(_SAMPLES_SHOWN), network.size), self.names)
-            if saved or self.history.start:
-                self._rank_earlier_best()
+        self._start, self._reader, self._is_resumed = start, reader, bool(saved)
+        self._splits = {"Training": training, "Validation": validation}
+
+    def begin(self) -> None:
+        """Check the data, say what it holds, and write the first files."""
+        self._reader.report(self.say)
+        for title, split in self._splits.items():
+            facts = "; ".join(check(split, self.names, self.threads)) if split else "on the training set"
+            self.say(f"{title}: {facts}")
+        self.files.save_description(self._start)
+        self.files.save_samples(self.examples.batch(range(_SAMPLES_SHOWN), self.model.network.size), self.names)
+        if self._is_resumed or self.history.start:
+            self._rank_earlier_best()
 
     def steps(self) -> Generator[Progress, None, None]:
         history, last = self.history, self.schedule.max_batches
