@@ -1,34 +1,55 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := .venv/.installed
+# The version that the tests pass with. For a build without CUDA, set TORCH_INDEX; see the README.
+TORCH := torch==2.13.0
+TORCH_INDEX ?=
 
-.PHONY: install demo test lint conformance bench clean
+.PHONY: install demo test test-wheel lint conformance bench clean
 
-install: $(INSTALLED)
+install: .venv/.everything
 
-$(INSTALLED): setup.cfg pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[video,eval,supervision,ray,dev]'
-	$(BIN)/python -m compileall -q darknet_py
-	touch $@
-
-demo: $(INSTALLED)
+demo: .venv/.base
 	$(BIN)/darknet-py demo
 
 # Waiting threads of torch would otherwise spin, and starve the other process.
-test: $(INSTALLED)
+test: .venv/.test
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
-lint: $(INSTALLED)
+# The wheel, installed for detection alone, and run where it cannot see the checkout.
+test-wheel: .venv/.everything
+	$(BIN)/python -m tests.wheel
+
+lint: .venv/.everything
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-conformance: $(INSTALLED)
+conformance: .venv/.test
 	$(BIN)/python -m pytest -m conformance
 
-bench: $(INSTALLED)
+bench: .venv/.test
 	$(BIN)/python -m benchmarks.cpu
 
 clean:
 	rm -rf .venv build dist *.egg-info
+
+.venv/.torch:
+	$(PYTHON) -m venv .venv
+	@if [ -z "$(TORCH_INDEX)" ] && [ "$$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null; then \
+	  echo "No NVIDIA card found. To skip the gigabytes of torch's CUDA build, see Installing in the README."; \
+	fi
+	$(BIN)/python -m pip install --quiet $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)') '$(TORCH)'
+	touch $@
+
+.venv/.base: .venv/.torch setup.cfg pyproject.toml
+	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m compileall -q darknet_py
+	touch $@
+
+.venv/.test: .venv/.base
+	$(BIN)/python -m pip install --quiet --editable '.[video,eval,supervision,test]'
+	touch $@
+
+.venv/.everything: .venv/.test
+	$(BIN)/python -m pip install --quiet --editable '.[ray,dev]'
+	touch $@

@@ -47,7 +47,7 @@ def race(jobs: Mapping[str, Job], rounds: int) -> dict[str, float]:
 
 
 def with_random_biases(model: Model) -> Model:
-    """A fresh model with random biases to keep signals alive, and low ones in its heads so that few boxes pass."""
+    """Random biases keep a fresh model's activations away from zero. Low ones in its heads let few boxes pass."""
     before_heads = {f"{layer.index}." for layer, end in model.network.class_layers if end.head}
 
     def make(stored: ops.Stored) -> Array:
@@ -98,7 +98,7 @@ def import_openvino() -> Any:
 def detection_jobs(
     detector: Detector, weights: Path, picture: Array, threads: int, threshold: float = THRESHOLD
 ) -> dict[str, Job]:
-    """From an array to detections. OpenCV sits out if it is missing or cannot read the model."""
+    """From an array to detections. OpenCV is left out if it is missing or cannot read the model."""
     jobs: dict[str, Job] = {OURS: lambda: detector(picture, threshold)}
     if find_spec("cv2"):
         import cv2

@@ -67,6 +67,6 @@ class Tree:
 
     @cached_property
     def _by_group_size(self) -> tuple[list[Array], Array]:
-        """Equally large groups as the rows of one matrix, since they can share an op; and the way back."""
+        """Equally large groups as the rows of one matrix, since they can share an op; and the classes' order."""
         members = [np.array(list(groups)) for _, groups in groupby(sorted(self.groups, key=len), len)]
         return members, np.argsort(np.concatenate([m.ravel() for m in members]))

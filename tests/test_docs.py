@@ -1,5 +1,6 @@
 """The examples in the manual run, and its tables are complete."""
 
+import configparser
 import os
 import re
 import shutil
@@ -12,7 +13,8 @@ import pytest
 from darknet_py import zoo
 from darknet_py.sections.activations import ACTIVATIONS
 from darknet_py.sections.registry import KINDS
-from tests.support import ROOT
+from tests.support import ROOT, cli
+from tests.wheel import needed_for_detection
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -53,3 +55,16 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_printed_output_is_what_the_commands_print(capsys):
+    for page, command in ((ROOT / "README.md", ["demo"]), (ROOT / "docs" / "detecting.md", ["info", "shapes"])):
+        printed = cli(capsys, *command)[1].replace(f"{ROOT}{os.sep}", "")
+        assert set(blocks(page, "text")[0].splitlines()) <= set(printed.splitlines())
+
+
+def test_the_packages_for_detection_alone_are_all_but_torch():
+    settings = configparser.ConfigParser()
+    settings.read(ROOT / "setup.cfg")
+    required = re.findall(r"^[\w-]+", settings["options"]["install_requires"], re.MULTILINE)
+    assert sorted([*needed_for_detection(), "torch"]) == sorted(required)

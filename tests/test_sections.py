@@ -1,6 +1,7 @@
 """Values worked out from the format's rules, for what no record of Darknet's covers."""
 
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ import torch.nn.functional as F
 
 import darknet_py as dn
 from darknet_py.engines import Settings, start_engine
-from darknet_py.sections import activations, registry
+from darknet_py.sections import activations, dialects, registry
+from darknet_py.sections.registry import SectionKind
 from tests.support import EVERY_ENGINE, ROOT, ignore_warnings, picture, run, write_cfg, write_floats, write_model
 
 
@@ -208,3 +210,12 @@ def test_a_name_cannot_be_registered_twice():
         dn.register_section("Route")(lambda layer: layer.input)
     with pytest.raises(ValueError, match="already"):
         dn.register_activation("leaky", lambda x: x)
+
+
+def test_a_dialect_can_change_a_trait_and_a_section(monkeypatch):
+    doubling = SectionKind(("activation",), lambda layer: layer.input * 2, frozenset())
+    mine = replace(dialects.ALEXEYAB, name="mine", aliases=(), scales_shortcuts=True, sections={"activation": doubling})
+    monkeypatch.setattr(dialects, "DIALECTS", [*dialects.DIALECTS, mine])
+    layers = "[empty] [activation] [shortcut] from=0 beta=3"
+    assert run(layers, [[[1]]], dialect="mine").item() == 2 + 3
+    assert run(layers, [[[1]]], dialect="pjreddie").item() == 1 + 3

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from importlib.util import find_spec
 from itertools import count, islice
 from pathlib import Path
 
@@ -147,6 +148,8 @@ LOOPBACK_ONLY = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set
 
 
 def test_the_ray_example_labels_a_folder(model, tmp_path):
+    if not find_spec("ray"):
+        pytest.skip("needs the ray extra, which `make install` installs")
     # Ray listens on every interface, so it gets a network of its own.
     if not shutil.which("unshare") or subprocess.run([*LOOPBACK_ONLY, "true"], capture_output=True).returncode:
         pytest.skip("needs a network namespace, from unshare and ip")

@@ -11,6 +11,7 @@ from importlib import import_module
 from darknet_py.cli.arguments import parse
 from darknet_py.cli.signals import Stopped, stopping_cleanly
 from darknet_py.support.errors import DarknetError, is_out_of_memory
+from darknet_py.support.extras import needing_torch
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
@@ -20,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)  # At the default, collections during the imports take 3% of a short run.
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
-        with stopping_cleanly(), warnings.catch_warnings():
+        with stopping_cleanly(), needing_torch(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
             warnings.filterwarnings("ignore", "Image size")  # Pillow doubts a picture of half its limit already.
             status: int = import_module(f"darknet_py.cli.{args.module}").run(args)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from darknet_py.engines.base import Engine, Frozen, Settings
@@ -14,6 +15,7 @@ from darknet_py.network import Network
 from darknet_py.pictures.resize import Size
 from darknet_py.support.cores import allowed_cores
 from darknet_py.support.errors import DarknetError
+from darknet_py.support.extras import needing_torch
 from darknet_py.support.spelling import suggestion
 
 if TYPE_CHECKING:
@@ -42,9 +44,10 @@ def start_engine(model: Model, size: Size, settings: Settings, module: Darknet |
         raise DarknetError("precision fp16 is for a GPU; give device cuda")
 
     if engine in ("device", "torch"):
-        from darknet_py.engines.device import DeviceEngine
-        from darknet_py.engines.pytorch import TorchEngine, torch_device
-        from darknet_py.nn import Darknet
+        with needing_torch():
+            from darknet_py.engines.device import DeviceEngine
+            from darknet_py.engines.pytorch import TorchEngine, torch_device
+            from darknet_py.nn import Darknet
 
         device = torch_device(settings.device)
         if engine == "torch":
@@ -64,7 +67,7 @@ def start_engine(model: Model, size: Size, settings: Settings, module: Darknet |
 
 
 def settings_for_job(network: Network, size: Size, settings: Settings, pictures: int | None) -> Settings:
-    """Checked, with the device settled. A few pictures repay neither a GPU nor packing the weights."""
+    """`settings`, checked, with the device `auto` resolved. A few pictures get the engine that starts soonest."""
     for name, choices in (("engine", ENGINES), ("precision", ("fp32", "fp16"))):
         if (value := getattr(settings, name)) not in choices:
             raise DarknetError(f"{name}={value} is unknown. {suggestion(str(value), choices)}")
@@ -102,8 +105,8 @@ def has_gpu_driver() -> bool:
 
 
 def _gpu_with_room(network: Network) -> str:
-    """Its name, or "cpu"."""
-    if not has_gpu_driver():
+    """The name of a working GPU with enough free memory for the network, or else "cpu"."""
+    if not has_gpu_driver() or not find_spec("torch"):
         return "cpu"
     from darknet_py.engines.pytorch import torch_device
 

@@ -1,4 +1,4 @@
-"""Average precision and its companions, as validate_detector_map in AlexeyAB's detector.c has them."""
+"""Average precision, recall and F1, as validate_detector_map in AlexeyAB's detector.c has them."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -188,7 +188,7 @@ def _overlaps(found: Detections, labels: Array) -> Array:
 
 
 def _match(found: Detections, sample: Sample, least_overlap: float) -> Matches:
-    """Each detection picks the object of its class that it overlaps most. It has no second choice."""
+    """Each detection picks the object of its class that it overlaps most. If that one is taken, it is wrong."""
     overlap, counted = np.zeros(len(found), np.float32), np.ones(len(found), bool)
     if len(sample.difficult):
         same_class = found.class_id[:, None] == sample.difficult[:, 0]

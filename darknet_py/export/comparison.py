@@ -25,7 +25,7 @@ _SMALL_SIDE = 192
 
 
 class Written(NamedTuple):
-    """Both take the inputs of successive calls, start from a fresh state, and return what the last call gives."""
+    """How to run an export. Both functions take the inputs of successive calls, and return the last call's results."""
 
     outputs: Callable[[Sequence[Array]], list[Array]]
     layers: Callable[[Sequence[Array]], dict[int, Array]]

@@ -12,7 +12,7 @@ LINE = 88
 SUM, PRODUCT, POWER, ATOM = range(4)
 
 
-class Expression(NamedTuple):
+class PythonExpression(NamedTuple):
     """An expression, and how tightly its outermost operator binds."""
 
     text: str
@@ -43,8 +43,8 @@ def _wrapped(statement: str, width: int) -> str:
     return "\n".join([start, *(textwrap.indent(text, "    ") for text in filled), ")"])
 
 
-def number(value: float) -> Expression:
-    return Expression(f"{value:.8g}".replace("inf", "torch.inf"), ATOM if value >= 0 else PRODUCT)
+def number(value: float) -> PythonExpression:
+    return PythonExpression(f"{value:.8g}".replace("inf", "torch.inf"), ATOM if value >= 0 else PRODUCT)
 
 
 def literal(buffer: Tensor) -> str:

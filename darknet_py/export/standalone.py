@@ -17,7 +17,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from darknet_py.export.python_text import ATOM, LINE, POWER, PRODUCT, SUM, Expression, literal, method, number, string
+from darknet_py.export.python_text import (
+    ATOM,
+    LINE,
+    POWER,
+    PRODUCT,
+    SUM,
+    PythonExpression,
+    literal,
+    method,
+    number,
+    string,
+)
 from darknet_py.model import Model
 from darknet_py.nn import Darknet, functional
 from darknet_py.nn.blocks import Block, Origins
@@ -203,7 +214,7 @@ class _Printer:
         return recipe
 
     def _class(self, block: Block, path: str) -> str:
-        """Define a class for the block, unless a like one has it. Small constants are its arguments."""
+        """Define a class for the block, unless an equal one is defined. Small constants are its arguments."""
         lines, parameters, arguments = ["super().__init__()"], ["self"], []
         for name, child in block.named_children():
             lines.append(f"self.{name} = {self._constructor(child, f'{path}.{name}')}")
@@ -245,17 +256,17 @@ class _Printer:
     def _statements(self, block: Block, inputs: list[str]) -> list[str]:
         uses = Counter(a for step in block.steps for a in step.arguments or () if isinstance(a, int))
         uses[block.result] += 1
-        results, lines, taken = [Expression(name) for name in inputs], list[str](), set(inputs)
+        results, lines, taken = [PythonExpression(name) for name in inputs], list[str](), set(inputs)
         for slot, (target, arguments) in enumerate(block.steps, start=block.arity):
             operands = [results[a] if isinstance(a, int) else number(a) for a in arguments or ()]
             if not isinstance(target, str):
                 code = self._call(target, operands)
             elif arguments is None:
-                code = Expression(f"self.{target}")
+                code = PythonExpression(f"self.{target}")
             elif isinstance(getattr(block, target, None), nn.Identity):
                 code = operands[0]
             else:
-                code = Expression(f"self.{target}({', '.join(operand.text for operand in operands)})")
+                code = PythonExpression(f"self.{target}({', '.join(operand.text for operand in operands)})")
             name = block.names.get(slot, "") if not isinstance(target, str) or uses[slot] > 1 else ""
             is_simple = re.fullmatch(r"[\w.]+", code.text)
             if not uses[slot]:
@@ -270,29 +281,29 @@ class _Printer:
                 )
                 taken.add(name)
                 lines.append(f"{name} = {code.text}")
-                code = Expression(name)
+                code = PythonExpression(name)
             results.append(code)
         return [*lines, f"return {results[block.result].text}"]
 
-    def _call(self, function: Function, operands: Sequence[Expression]) -> Expression:
+    def _call(self, function: Function, operands: Sequence[PythonExpression]) -> PythonExpression:
         keywords: dict[str, Any] = {}
         if isinstance(function, partial):
             keywords, function = function.keywords, function.func
         first, texts = operands[0].within(ATOM), [operand.text for operand in operands]
         if function in _INFIX:
             symbol, binding = _INFIX[function]
-            return Expression(
+            return PythonExpression(
                 f"{operands[0].within(binding + (binding == POWER))} {symbol} {operands[1].within(binding + 1)}",
                 binding,
             )
         if function is torch.narrow:
-            return Expression(f"{first}[:, {keywords['start'] or ''}:{keywords['start'] + keywords['length']}]")
+            return PythonExpression(f"{first}[:, {keywords['start'] or ''}:{keywords['start'] + keywords['length']}]")
         if function is functional.concat:
-            return Expression(f"torch.cat([{', '.join(texts)}], dim=1)")
+            return PythonExpression(f"torch.cat([{', '.join(texts)}], dim=1)")
         settings = [f"{key}={number(v).text if isinstance(v, float) else v}" for key, v in keywords.items() if v != ()]
         if getattr(torch, function.__name__, None) is function and hasattr(Tensor, function.__name__):
-            return Expression(f"{first}.{function.__name__}({', '.join(texts[1:] + settings)})")
-        return Expression(f"{self._reference(function)}({', '.join(texts + settings)})")
+            return PythonExpression(f"{first}.{function.__name__}({', '.join(texts[1:] + settings)})")
+        return PythonExpression(f"{self._reference(function)}({', '.join(texts + settings)})")
 
     def _reference(self, thing: Function) -> str:
         if thing.__module__ == functional.__name__:

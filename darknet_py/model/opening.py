@@ -69,7 +69,7 @@ def assemble(
 
 
 def _fit(cfg: Cfg, conventions: Conventions, file: WeightsFile, partial: bool) -> tuple[Network, Header]:
-    """The reading of the cfg and of the header that accounts for every byte."""
+    """Try both header lengths and both layouts of [batchnorm], and return those with which the file's size fits."""
     networks = [lower(cfg, conventions)]
     if any(layer.kind == "batchnorm" for layer in networks[0].layers):
         networks.append(lower(cfg, replace(conventions, batchnorm_has_bias=not conventions.batchnorm_has_bias)))

@@ -1,4 +1,4 @@
-"""`darknet_py.boxes` for tensors on any device. Boxes are centre x, centre y, width and height on the last axis."""
+"""`pictures.boxes` for tensors on any device. Boxes are centre x, centre y, width and height on the last axis."""
 
 from math import pi
 

@@ -177,7 +177,7 @@ class Darknet(nn.Module):
 
 
 def _outline(module: nn.Module) -> tuple[object, ...]:
-    """All that makes a module what it is, but for its arrays' values and what only training reads."""
+    """A module's type, settings, array shapes and children. They change if the user replaces or resizes it."""
     settings = (module.eps, module.affine) if isinstance(module, nn.BatchNorm2d) else module.extra_repr()
     arrays = [getattr(getattr(module, name, None), "shape", None) for name in ("weight", "bias", "running_var")]
     children = [(name, _outline(child)) for name, child in module.named_children() if name != "parametrizations"]

@@ -1,4 +1,4 @@
-"""Each op in torch: a module if it is what people would call a layer, else a function."""
+"""Each op in torch: a module for a layer such as a convolution or a pool, and a function for the rest."""
 
 import operator
 from collections.abc import Callable
@@ -99,7 +99,8 @@ def _plain_recipe(op: ops.Op) -> Recipe | None:
 def define(op: ops.Op) -> Function:
     """What computes an op that owns no arrays, given its inputs."""
     if recipe := _plain_recipe(op):
-        return recipe()
+        module: nn.Module = recipe()
+        return module
     match op:
         case ops.Pool():
             pool = functional.max_pool if op.function == "max" else functional.mean_pool

@@ -15,3 +15,14 @@ def needing(extra: str) -> Iterator[None]:
         raise DarknetError(
             f"this needs {error.name}, from the '{extra}' extra: in the checkout, run pip install '.[{extra}]'"
         ) from error
+
+
+@contextmanager
+def needing_torch() -> Iterator[None]:
+    """An installation for detection alone leaves it out."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise DarknetError("this needs torch, which is not installed: run pip install torch") from error

@@ -45,10 +45,11 @@ class WeightsFile:
 
     @property
     def other_header(self) -> Header | None:
-        """The header at its other length, if the four bytes in question look the part.
+        """The header at its other length, if the file's bytes 16 to 19 fit that length better.
 
-        As the upper half of `seen` they are nearly 0, which a trained bias is not. This tells a header of the
-        wrong length from a file that lost or gained four bytes at its end.
+        In a 20-byte header they are the upper half of `seen`, and nearly 0. After a 16-byte header they are a trained
+        bias, which is not. This tells a header of the wrong length from
+        a file that lost or gained four bytes at its end.
         """
         wide = self._seen_high < 1 << 16
         return self._header(wide) if wide != self.header.wide else None

@@ -21,7 +21,7 @@ from darknet_py.support.errors import ShapeError
 Loader = Callable[[Array], object]
 
 
-class _Seat:
+class _Workspace:
     """The memory of one caller at a time. Only `with` on a plain lock is safe from Ctrl-C."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class TunedEngine(Engine):
     def __init__(self, graph: Frozen, threads: int, processor: Processor | None = None) -> None:
         self._plan = Plan(graph, processor or host(), threads)
         self.threads = threads
-        self._seats = [_Seat() for _ in range(threads)]
+        self._workspaces = [_Workspace() for _ in range(threads)]
         self._process = os.getpid()
 
     def forward(self, x: Array, state: State | None = None) -> tuple[list[Array], State]:
@@ -72,19 +72,22 @@ class TunedEngine(Engine):
     def _run(
         self, load: Loader, state: State, callers: int, after_step: Callable[[], None] | None = None
     ) -> list[Array]:
-        if self._process != os.getpid():  # Those who sat there when the parent forked will never leave.
-            self._seats, self._process = [_Seat() for _ in self._seats], os.getpid()
-        plan, seats = self._plan, self._seats
-        seat = next((seat for seat in seats if not seat.lock.locked()), seats[threading.get_native_id() % len(seats)])
-        with seat.lock:
-            memory, seat.memory = seat.memory, None  # After Ctrl-C, helpers may still be writing to it.
+        if self._process != os.getpid():  # A lock that was held during a fork is never released.
+            self._workspaces, self._process = [_Workspace() for _ in self._workspaces], os.getpid()
+        plan, workspaces = self._plan, self._workspaces
+        workspace = next(
+            (workspace for workspace in workspaces if not workspace.lock.locked()),
+            workspaces[threading.get_native_id() % len(workspaces)],
+        )
+        with workspace.lock:
+            memory, workspace.memory = workspace.memory, None  # After Ctrl-C, helpers may still be writing to it.
             arena, scratches = memory or (
                 aligned_zeros(plan.arena_size),
                 aligned_zeros(self.threads, plan.scratch_size),
             )
-            threads = max(1, self.threads // max(callers, sum(seat.lock.locked() for seat in seats)))
+            threads = max(1, self.threads // max(callers, sum(workspace.lock.locked() for workspace in workspaces)))
             outputs = self._run_stages(arena, scratches[:threads], load(arena), state, after_step)
-            seat.memory = arena, scratches
+            workspace.memory = arena, scratches
         return outputs
 
     def _run_stages(

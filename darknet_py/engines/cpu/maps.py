@@ -17,7 +17,7 @@ _LINE = 16
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A run of a map's channels. `offsets` is (height, width), and says where each pixel's run starts.
+    """A range of a map's channels. `offsets` is (height, width), and says where each pixel's run starts.
 
     `block` is the stretch of arena that it needs. With a `border`, the block has that many rows and columns of zeros
     around the map, so that neighbouring pixels are always side by side.

@@ -28,7 +28,7 @@ _CALLBACK = ctypes.CFUNCTYPE(None)
 
 @dataclass(frozen=True)
 class Worker(Kernel):
-    """One thread's way through a program. The tasks of a step are independent, and a step needs the ones before.
+    """One thread's loop over a program. The tasks of a step are independent, and a step needs the ones before.
 
     A thread starts at its own share of each step, where its cache is warm, and goes on to whatever nobody has
     claimed. So a thread that is slow, late or absent holds up no more than the task that it has begun.

@@ -38,7 +38,7 @@ class Tile:
 
 @cache
 def _toom_cook(outputs: int, taps: int) -> tuple[Array, Array, Array]:
-    """From multiplying two polynomials by their values at a few points and at infinity."""
+    """Toom-Cook's matrices, which evaluate polynomials at a few points and at infinity."""
     points = np.array(_POINTS[: outputs + taps - 2], float)
     others = [polyfromroots(np.delete(points, index)) for index in range(len(points))]
     scales = np.array([polyval(point, polynomial) for point, polynomial in zip(points, others, strict=True)])
