@@ -9,9 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from darknet_py.cli.arguments import parse
-from darknet_py.cli.signals import Stopped, stopping_cleanly
 from darknet_py.support.errors import DarknetError, is_out_of_memory
-from darknet_py.support.extras import needing_torch
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
@@ -20,6 +18,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # The last collection would take a tenth of a short run.
     gc.set_threshold(50_000)  # At the default, collections during the imports take 3% of a short run.
     args = parse(sys.argv[1:] if argv is None else argv)
+
+    from darknet_py.cli.signals import Stopped, stopping_cleanly  # `--help` need not wait for these.
+    from darknet_py.support.extras import needing_torch
+
     try:
         with stopping_cleanly(), needing_torch(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)

@@ -1,7 +1,5 @@
 """What goes wrong with a user's files. Each message names the file and the cause."""
 
-import inspect
-import traceback
 import warnings
 
 from darknet_py.support.urls import without_secrets
@@ -42,6 +40,9 @@ def is_out_of_memory(error: Exception) -> bool:
 
 def warn(message: str) -> None:
     """Issue a `DarknetWarning` from the caller's own line, however deep in this package it arose."""
+    import inspect  # These two would be a fifth of the time of `--help`.
+    import traceback
+
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())]
     inside = sum(module.startswith("darknet_py") for module in modules)
     warnings.warn(message, DarknetWarning, stacklevel=inside + 1)
