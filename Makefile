@@ -52,4 +52,5 @@ clean:
 
 .venv/.everything: .venv/.test
 	$(BIN)/python -m pip install --quiet --editable '.[ray,dev]'
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/opencv5 'opencv-python-headless>=5,<6'
 	touch $@

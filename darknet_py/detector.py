@@ -16,7 +16,7 @@ from darknet_py.model import Model
 from darknet_py.model.names import Names, class_ids
 from darknet_py.network import Network
 from darknet_py.pictures.boxes import corners, suppress
-from darknet_py.pictures.images import Source, is_tensor, read_image
+from darknet_py.pictures.images import Source, from_bgr, is_tensor, read_image
 from darknet_py.pictures.resize import Fit, Size, as_size
 from darknet_py.predict import tiling
 from darknet_py.predict.predictor import FittedPicture, Inference, OnError, Predictor, copy_in_memory, name_of, refuse
@@ -42,6 +42,7 @@ class _Query(NamedTuple):
     classes: list[int] | None
     tile: Size | None
     overlap: float
+    agnostic: bool
 
 
 class Detector(Predictor):
@@ -79,6 +80,8 @@ class Detector(Predictor):
         classes: ClassFilter = ...,
         tile: TileSize = ...,
         overlap: float = ...,
+        agnostic: bool = ...,
+        bgr: bool = ...,
     ) -> Detections: ...
 
     @overload
@@ -91,6 +94,8 @@ class Detector(Predictor):
         classes: ClassFilter = ...,
         tile: TileSize = ...,
         overlap: float = ...,
+        agnostic: bool = ...,
+        bgr: bool = ...,
     ) -> list[Detections]: ...
 
     def __call__(
@@ -102,19 +107,25 @@ class Detector(Predictor):
         classes: ClassFilter = None,
         tile: TileSize = None,
         overlap: float = TILE_OVERLAP,
+        agnostic: bool = False,
+        bgr: bool = False,
     ) -> Detections | list[Detections]:
         """Find the objects in a path, bytes, a PIL image or an RGB uint8 array; or in each of a list of them.
 
-        A detection scores more than `threshold`, and overlaps no better one of its class by more than `nms`.
-        `classes` lists the names or numbers to keep. With `tile`, True or a size in pixels, a large picture is also
-        searched in pieces that share `overlap` of their width.
+        A detection scores more than `threshold`, and overlaps no better one of its class by more than `nms`; with
+        `agnostic`, no better one of any class. `classes` lists the names or numbers to keep. With `tile`, True or a
+        size in pixels, a large picture is also searched in pieces that share `overlap` of their width. With `bgr`,
+        arrays and tensors have OpenCV's order of channels.
         """
-        if not isinstance(source, list | tuple):
-            return self([source], threshold, nms, classes=classes, tile=tile, overlap=overlap)[0]
-        query = self._query(threshold, nms, classes, tile, overlap)
+        query = self._query(threshold, nms, classes, tile, overlap, agnostic)
+        sources = source if isinstance(source, list | tuple) else [source]
+        if bgr:
+            sources = list(map(from_bgr, sources))
         if query.tile:
-            return [self._detect_in_tiles(query, each) for each in source]
-        return self._in_batches(source, partial(self._detect_batch, query))
+            found = [self._detect_in_tiles(query, each) for each in sources]
+        else:
+            found = self._in_batches(sources, partial(self._detect_batch, query))
+        return found if isinstance(source, list | tuple) else found[0]
 
     def stream(
         self,
@@ -125,6 +136,8 @@ class Detector(Predictor):
         classes: ClassFilter = None,
         tile: TileSize = None,
         overlap: float = TILE_OVERLAP,
+        agnostic: bool = False,
+        bgr: bool = False,
         keep_pictures: bool = False,
         on_error: OnError | None = None,
     ) -> Generator[Detections, None, None]:
@@ -134,8 +147,8 @@ class Detector(Predictor):
         these and of pictures. A member that cannot be read goes to `on_error`, or is skipped with a warning.
         Results hold their pixels only with `keep_pictures`. Other options are those of a call.
         """
-        query = self._query(threshold, nms, classes, tile, overlap)
-        return self._stream(self._jobs(source, query, keep_pictures), source, on_error)
+        query = self._query(threshold, nms, classes, tile, overlap, agnostic)
+        return self._stream(self._jobs(source, query, keep_pictures, bgr), source, on_error)
 
     def _check_purpose(self, network: Network) -> None:
         if not network.heads:
@@ -144,17 +157,22 @@ class Detector(Predictor):
                 "for a classifier, use `classify` or dn.Classifier"
             )
 
-    def _query(self, threshold: float, nms: float, classes: ClassFilter, tile: TileSize, overlap: float) -> _Query:
+    def _query(
+        self, threshold: float, nms: float, classes: ClassFilter, tile: TileSize, overlap: float, agnostic: bool
+    ) -> _Query:
         check_thresholds(threshold=threshold, nms=nms)
         size = self.size if tile is True else as_size(tile, "tile") if tile else None
         if not 0 <= overlap <= 0.75 or (size and min(size) < _SMALLEST_TILE):
             raise DarknetError(f"tiles need {_SMALLEST_TILE} pixels a side or more, and an overlap from 0 to 0.75")
-        return _Query(threshold, nms, None if classes is None else class_ids(self.names, classes), size, overlap)
+        return _Query(
+            threshold, nms, None if classes is None else class_ids(self.names, classes), size, overlap, agnostic
+        )
 
-    def _jobs(self, source: Sources, query: _Query, keep: bool) -> Iterator[Callable[[], Detections]]:
+    def _jobs(self, source: Sources, query: _Query, keep: bool, bgr: bool) -> Iterator[Callable[[], Detections]]:
         for item in expand(source):
             if not isinstance(item, Video):
-                yield partial(self._detect_streamed, query, keep, copy_in_memory(item), name_of(item))
+                picture = copy_in_memory(item)
+                yield partial(self._detect_streamed, query, keep, from_bgr(picture) if bgr else picture, name_of(item))
                 continue
             try:
                 yield from self._frame_jobs(item, query, keep)
@@ -198,7 +216,9 @@ class Detector(Predictor):
 
     def _detect_fitted(self, query: _Query, inputs: Sequence[FittedPicture], callers: int) -> list[Detections]:
         pictures, fits = zip(*inputs, strict=True)
-        settled = self.engine.find_boxes(pictures, fits, query.threshold, query.nms)
+        settled: Sequence[Survivors | None] = [None] * len(inputs)
+        if not query.agnostic:
+            settled = self.engine.find_boxes(pictures, fits, query.threshold, query.nms)
         left = [each for each, survivors in zip(inputs, settled, strict=True) if survivors is None]
         inferences = iter(self._infer(left, callers=callers)[0] if left else ())
         return [
@@ -212,12 +232,16 @@ class Detector(Predictor):
         tiles = list(tiling.windows((pixels.shape[1], pixels.shape[0]), query.tile, query.overlap))
         pieces = [pixels[top:bottom, left:right] for left, top, right, bottom in tiles]
         found = self._in_batches(pieces, partial(self._detect_batch, query))
-        return _with_source(source, found[0] if len(found) == 1 else tiling.merge(tiles, found, query.nms), pixels)
+        merged = found[0] if len(found) == 1 else tiling.merge(tiles, found, query.nms, query.agnostic)
+        return _with_source(source, merged, pixels)
 
     def _decode_and_suppress(self, inference: Inference, query: _Query) -> Survivors:
         boxes, scores, class_id, _ = self.find_candidates(inference.raw, query.threshold)
-        fractions = inference.fit.to_fractions(boxes)
-        kept = suppress(corners(fractions), scores, class_id, query.nms, self.network.heads[-1].distance_power)
+        if query.classes is not None:  # Before NMS, so that an unwanted class removes nothing.
+            wanted = np.isin(class_id, query.classes)
+            boxes, scores, class_id = boxes[wanted], scores[wanted], class_id[wanted]
+        fractions, groups = inference.fit.to_fractions(boxes), np.zeros_like(class_id) if query.agnostic else class_id
+        kept = suppress(corners(fractions), scores, groups, query.nms, self.network.heads[-1].distance_power)
         return Survivors(fractions[kept], scores[kept], class_id[kept])
 
     def _result(self, survivors: Survivors, fit: Fit, query: _Query) -> Detections:

@@ -107,7 +107,7 @@ def mask_advice(network: Network, weights: Path) -> str | None:
     """The official yolov3-tiny weights were trained with another mask than the forks' cfgs have."""
     official, layer = catalogue()["yolov3-tiny"], network.layers[-1]
     other_mask = isinstance(layer.head, Yolo) and layer.head.mask != (1, 2, 3)
-    if other_mask and (official.looks_like(weights) or official.is_content_of(weights)):
+    if other_mask and weights.is_file() and (official.looks_like(weights) or official.is_content_of(weights)):
         return (
             f"{network.cfg.path}:{layer.line}: the official yolov3-tiny weights were trained with mask=1,2,3 in this "
             "[yolo]. With the cfg's mask, which is used, small boxes get the wrong size"

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 import darknet_py as dn
+from darknet_py.pictures.boxes import iou
 from tests import corpus
 from tests.support import EVERY_ENGINE, SMALL_DETECTOR, cli, picture, rows, write_cfg, write_floats, write_model
 
@@ -120,3 +121,31 @@ def test_a_large_file_gives_what_its_pixels_give(engine, letterbox):
     for found in (detector("large.bmp"), *detector.stream("large.bmp", keep_pictures=True)):
         assert list(found) == list(detector(pixels)) != []
         assert found.draw().size == (2400, 1700)
+
+
+@pytest.mark.parametrize("tile", [None, True])
+def test_bgr_is_for_arrays_and_tensors_and_results_are_drawn_in_rgb(tile):
+    detector, rgb = dn.Detector(*write_model()), picture()
+    Image.fromarray(rgb).save("a.png")
+    bgr = rgb[..., ::-1].copy()
+    sources = [bgr, torch.from_numpy(bgr), np.dstack([bgr, rgb[..., 0]]), "a.png", Image.fromarray(rgb)]
+    streamed = list(detector.stream(sources, bgr=True, tile=tile, keep_pictures=True))
+    for found in [*detector(sources, bgr=True, tile=tile), *streamed]:
+        np.testing.assert_allclose(rows(found), rows(detector(rgb, tile=tile)), atol=1e-4)
+    assert all(np.array_equal(found.picture(), rgb) for found in streamed)
+
+
+@pytest.mark.parametrize("tile", [None, True])
+def test_agnostic_nms_crosses_classes_but_not_those_left_out(tile, capsys):
+    files = write_model()
+    detector = dn.Detector(*files)
+
+    def clashes(found):
+        return (np.triu(iou(found.unclipped[:, None], found.unclipped[None]), 1) > 0.451).sum()
+
+    assert clashes(detector(picture(), tile=tile)) > clashes(detector(picture(), tile=tile, agnostic=True)) == 0
+    alone = detector(picture(), tile=tile, classes=[1])
+    assert list(detector(picture(), tile=tile, classes=[1], agnostic=True)) == list(alone) != []
+    Image.fromarray(picture()).save("a.png")
+    printed = cli(capsys, "detect", *files, "a.png", "--json", "--agnostic")[1]
+    assert printed.count("class_id") == len(detector(picture(), agnostic=True))

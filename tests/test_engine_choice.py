@@ -24,7 +24,7 @@ def chosen(name, pictures, **given):
 
 
 def test_auto_takes_the_gpu_for_a_job_that_repays_its_start(monkeypatch):
-    monkeypatch.setattr(choice, "_gpu_with_room", lambda network: "cuda:0")
+    monkeypatch.setattr(choice, "gpu_with_room", lambda network: "cuda:0")
     assert chosen("yolov3", 1) == ("quick", "cpu")
     assert chosen("yolov3", 20) == chosen("shapes", None) == ("auto", "cpu")
     assert (

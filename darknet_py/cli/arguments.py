@@ -41,6 +41,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     _add_thresholds(detect)
     detect.add_argument("--classes", metavar="A,B", help="keep only these names or numbers")
+    detect.add_argument("--agnostic", action="store_true", help="let NMS remove boxes of other classes too")
+    detect.add_argument("--bgr", action="store_true", help="as bgr= in Python; files and video know their own order")
     detect.add_argument("--tile", type=_tile, metavar="[WxH]", help="also search pieces (default size: the network's)")
     detect.add_argument(
         "--overlap", type=float, default=TILE_OVERLAP, metavar="F", help="between tiles (default: %(default)s)"

@@ -39,6 +39,8 @@ def _results(job: Job, args: Namespace) -> Generator[Detections, None, None]:
         classes=args.classes and ([args.classes] if args.classes in detector.names else args.classes.split(",")),
         tile=args.tile,
         overlap=args.overlap,
+        agnostic=args.agnostic,
+        bgr=args.bgr,
         keep_pictures=args.crops or not args.no_save,
         on_error=job.report,
     )

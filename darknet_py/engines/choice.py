@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from darknet_py.engines.base import Engine, Frozen, Settings
+from darknet_py.graph import Value
 from darknet_py.model import Model
 from darknet_py.model.summary import flops
 from darknet_py.network import Network
@@ -30,10 +32,16 @@ _GPU_START_SECONDS = 10
 _FLOPS_PER_THREAD = 100e9
 _PICTURES_IF_UNKNOWN = 2000
 _GPU_SPARE_BYTES = 1 << 30
+_LOST_ENGINES: list[Engine] = []
 
 
-def start_engine(model: Model, size: Size, settings: Settings, module: Darknet | None = None) -> Engine:
-    """`module` is the one that `model` is a snapshot of, if any. The engine may change it."""
+def start_engine(
+    model: Model, size: Size, settings: Settings, module: Darknet | None = None, outputs: Sequence[Value] | None = None
+) -> Engine:
+    """`module` is the one that `model` is a snapshot of, if any. The engine may change it.
+
+    `outputs` take the place of the network's raw outputs, in any engine but `torch`.
+    """
     settings = settings_for_job(model.network, size, settings, pictures=None)
     engine, threads = settings.engine, settings.threads or allowed_cores()
     if engine == "auto" and settings.device != "cpu":
@@ -52,9 +60,9 @@ def start_engine(model: Model, size: Size, settings: Settings, module: Darknet |
         device = torch_device(settings.device)
         if engine == "torch":
             return TorchEngine(Darknet(model) if module is None else module, device, settings.threads)
-        return DeviceEngine(model, size, device, settings.precision == "fp16", threads)
+        return DeviceEngine(model, size, device, settings.precision == "fp16", threads, outputs)
 
-    graph = Frozen.of(model, size)
+    graph = Frozen.of(model, size, outputs)
     if engine in ("tuned", "auto"):
         from darknet_py.engines.cpu import TunedEngine, beats_onnx_runtime
 
@@ -81,13 +89,20 @@ def settings_for_job(network: Network, size: Size, settings: Settings, pictures:
         wants_gpu = settings.engine == "device" or (
             settings.engine == "auto" and (is_long or settings.precision == "fp16")
         )
-        settings = replace(settings, device=_gpu_with_room(network) if wants_gpu else "cpu")
+        settings = replace(settings, device=gpu_with_room(network) if wants_gpu else "cpu")
     is_short = pictures is not None and pictures <= _FEW_PICTURES
     return (
         replace(settings, engine="quick")
         if is_short and (settings.engine, settings.device) == ("auto", "cpu")
         else settings
     )
+
+
+def keep_lost(engine: Engine) -> bool:
+    """Whether it `is_lost`. If so it is kept for good, since even freeing it would wait for the parent's GPU."""
+    if engine.is_lost:
+        _LOST_ENGINES.append(engine)
+    return engine.is_lost
 
 
 def numbered_device(index: int) -> str:
@@ -104,7 +119,7 @@ def has_gpu_driver() -> bool:
     return True
 
 
-def _gpu_with_room(network: Network) -> str:
+def gpu_with_room(network: Network) -> str:
     """The name of a working GPU with enough free memory for the network, or else "cpu"."""
     if not has_gpu_driver() or not find_spec("torch"):
         return "cpu"

@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+from typing import Any
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -58,6 +59,16 @@ def read_image(source: Source, channels: int = 3) -> Image.Image:
 def is_tensor(source: object) -> bool:
     """Without importing torch."""
     return hasattr(source, "is_cuda")
+
+
+def from_bgr(source: Source) -> Source:
+    """An array or tensor of BGR or BGRA pixels as RGB or RGBA. Files and PIL images know their own order."""
+    pixels: Any = source
+    if not (isinstance(source, np.ndarray) or is_tensor(source)) or pixels.shape[2:] not in ((3,), (4,)):
+        return source
+    is_reversed = isinstance(source, np.ndarray) and pixels.shape[2] == 3  # That needs no copy.
+    swapped: Source = pixels[..., ::-1] if is_reversed else pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
+    return swapped
 
 
 def is_large(image: Image.Image) -> bool:

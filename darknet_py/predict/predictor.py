@@ -13,6 +13,7 @@ from PIL import Image
 
 from darknet_py.engines import Engine, Settings, start_engine
 from darknet_py.engines.base import State
+from darknet_py.engines.choice import keep_lost
 from darknet_py.model import Model, open_model
 from darknet_py.model.names import Names, class_names
 from darknet_py.network import Network
@@ -31,8 +32,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 OnError = Callable[[DarknetError], None]
 _MOST_WORKERS = 8
-# In a forked process, even freeing an engine would wait for its parent's threads or GPU.
-_LOST_ENGINES: list[Engine] = []
 
 
 class FittedPicture(NamedTuple):
@@ -84,8 +83,7 @@ class Predictor:
 
     @property
     def engine(self) -> Engine:
-        if self._engine.is_lost:
-            _LOST_ENGINES.append(self._engine)
+        if keep_lost(self._engine):
             Predictor.__init__(self, *self._arguments)
         return self._engine
 

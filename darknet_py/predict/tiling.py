@@ -32,7 +32,7 @@ def windows(picture: Size, tile: Size, overlap: float) -> Iterator[Window]:
     yield 0, 0, *picture
 
 
-def merge(tiles: Sequence[Window], found: Sequence[Detections], nms: float) -> Detections:
+def merge(tiles: Sequence[Window], found: Sequence[Detections], nms: float, agnostic: bool) -> Detections:
     """The detections of all `windows` as those of the picture, without fragments or duplicates."""
     whole = found[-1]
     frames = np.repeat(np.array(tiles, np.float32), list(map(len, found)), axis=0)
@@ -57,7 +57,7 @@ def merge(tiles: Sequence[Window], found: Sequence[Detections], nms: float) -> D
             closer = (scores[inner] > scores[outer]) & (frame_areas[inner] < frame_areas[outer])
             keep[outer[closer & (inside > 0).all(axis=1)]] = False
     rows = np.flatnonzero(keep)
-    rows = rows[suppress(boxes[rows], scores[rows], class_id[rows], nms)]
+    rows = rows[suppress(boxes[rows], scores[rows], np.zeros_like(rows) if agnostic else class_id[rows], nms)]
     return replace(whole, unclipped=boxes[rows], confidence=scores[rows], class_id=class_id[rows])
 
 

@@ -20,7 +20,7 @@ _YOLO = (
 _SCALES = f"{_ANY_HEAD} rescore object_scale noobject_scale class_scale coord_scale"
 
 
-@register_section("yolo", inert=_YOLO)
+@register_section("yolo", inert=f"{_YOLO} nms_threshold")  # That one is OpenCV's.
 def yolo(layer: Builder) -> Value:
     return _decode(layer, Yolo(**_yolo_options(layer), new_coords=layer.flag("new_coords")))
 

@@ -1,5 +1,6 @@
 """The .weights format: a short header, then each stored array as bare float32, in the cfg's order."""
 
+import io
 import os
 import struct
 import weakref
@@ -31,12 +32,14 @@ _OTHER_FILES = {
 class WeightsFile:
     """An open .weights file, which knows nothing of a cfg yet."""
 
-    def __init__(self, path: StrPath) -> None:
+    def __init__(self, path: StrPath, content: bytes | None = None) -> None:
+        """With `content`, `path` is only for messages."""
         self.path = Path(path)
         with reporting(path, WeightsError):
-            self._file = self.path.open("rb")
+            self._file = self.path.open("rb") if content is None else io.BytesIO(content)
             weakref.finalize(self, self._file.close)
-            self.size = os.fstat(self._file.fileno()).st_size
+            self.size = self._file.seek(0, os.SEEK_END)
+            self._file.seek(0)
             start = self._file.read(256)
         self._refuse_other_files(start)
         major, minor, revision, self._seen_low, self._seen_high = struct.unpack_from("<3i2I", start.ljust(20, b"\0"))
@@ -48,8 +51,8 @@ class WeightsFile:
         """The header at its other length, if the file's bytes 16 to 19 fit that length better.
 
         In a 20-byte header they are the upper half of `seen`, and nearly 0. After a 16-byte header they are a trained
-        bias, which is not. This tells a header of the wrong length from
-        a file that lost or gained four bytes at its end.
+        bias, which is not. This tells a header of the wrong length from a file that lost or gained four bytes at
+        its end.
         """
         wide = self._seen_high < 1 << 16
         return self._header(wide) if wide != self.header.wide else None

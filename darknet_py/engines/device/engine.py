@@ -18,7 +18,7 @@ from darknet_py.engines.device.capture import Recorder
 from darknet_py.engines.device.pictures import Uploader, resize
 from darknet_py.engines.device.torch_graph import TorchGraph
 from darknet_py.engines.pytorch import full_precision
-from darknet_py.graph import walk
+from darknet_py.graph import Value, walk
 from darknet_py.model import Model
 from darknet_py.pictures.resize import Fit, Size
 from darknet_py.support.arrays import Array
@@ -53,9 +53,17 @@ class DeviceEngine(Engine):
     batch_size = 8
     takes_tensors = True
 
-    def __init__(self, model: Model, size: Size, device: torch.device, half: bool, threads: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        size: Size,
+        device: torch.device,
+        half: bool,
+        threads: int,
+        outputs: Sequence[Value] | None = None,
+    ) -> None:
         self.threads, self._device, self._dtype = threads, device, torch.float16 if half else torch.float32
-        graph = Frozen.of(model, size)
+        graph = Frozen.of(model, size, outputs)
         self._shapes = [value.shape[1:] for value in graph.inputs]
         largest_map = max(prod(value.shape) for value in walk(graph.outputs) if not value.is_constant)
         self.largest_batch = min(_LARGEST_BATCH, 1 << max(1, _MOST_ELEMENTS // largest_map).bit_length() - 1)
