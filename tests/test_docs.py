@@ -37,6 +37,8 @@ def test_the_commands_of_the_porting_guide():
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples(page):
     shutil.copy(zoo.DEMO_PICTURE, "img.jpg")
+    shutil.copy(ROOT / "cfg" / "shapes.cfg", "model.cfg")
+    shutil.copy(ROOT / "weights" / "shapes.weights", "model.weights")
     script = "".join(blocks(page, "python")).replace('"yolov4-tiny"', '"shapes"')  # Nothing is downloaded.
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -16,6 +16,8 @@ import torch
 import darknet_py as dn
 from darknet_py import opencv
 from darknet_py.graph import ops
+from darknet_py.graph.passes import is_depthwise
+from darknet_py.model import open_model
 from darknet_py.opencv import net as net_module
 from darknet_py.zoo import DEMO_PICTURE
 from tests import corpus
@@ -33,10 +35,16 @@ MISREAD = re.compile(
 
 
 def is_misread(cfg):
+    layers = open_model(cfg).network.layers
+    if any(layer.kind == "softmax" and layers[layer.index - 1].output.shape[3] > 1 for layer in layers):
+        return True
+    if any(is_depthwise(value) and value.inputs[0].shape[3] == 1 for layer in layers for value in layer.values):
+        return True
     sections = re.split(r"^(?=\[)", re.sub(r"[ \t\r]", "", cfg.read_text(errors="replace")), flags=re.MULTILINE)
     return any(
         MISREAD.search(text)
         or (text.startswith(("[convolutional]", "[connected]")) and not re.search("^activation=", text, re.MULTILINE))
+        or (text.startswith("[connected]") and "\nbatch_normalize=1" in text)
         or (text.startswith("[route]") and "\ngroups=" in text and re.search("^layers=.*,", text, re.MULTILINE))
         or (text.startswith("[upsample]") and ("\nscale=" in text or "\nstride=" not in text))
         for text in sections
@@ -108,7 +116,7 @@ def test_every_inner_layer_has_opencvs_output_and_arrays():
         activation=leaky [shortcut] from=0 activation=swish [route] layers=-1 groups=2 group_id=1
         [route] layers=-1,0 [maxpool] size=2 stride=2
         [convolutional] filters=7 size=1 activation=linear [yolo] mask=0 num=1 anchors=4,4 classes=2 nms_threshold=0.3
-        [route] layers=5 [avgpool] [connected] output=5 batch_normalize=1 activation=leaky [dropout] [softmax]
+        [route] layers=5 [avgpool] [connected] output=5 activation=leaky [dropout] [softmax]
     """
     files = list(map(str, write_model(layers)))
     ours, x = opencv.readNet(*files), blob((32, 32), 2)

@@ -184,6 +184,15 @@ class Dropout(Op):
 # Arithmetic
 
 
+def _sigmoid(x: Array) -> Array:
+    """In one buffer, since getting memory for each step would take longer than the steps."""
+    y: Array = np.asarray(np.maximum(x, -88))
+    np.exp(np.negative(y, out=y), out=y)
+    y += 1
+    np.divide(1, y, out=y)
+    return y
+
+
 @dataclass(frozen=True)
 class Activation(Op):
     """A named formula of one value, kept whole so that back ends can fuse it or use their own version."""
@@ -212,7 +221,7 @@ class Math(Foldable):
         "floor": np.floor,
         "sqrt": np.sqrt,
         "tanh": np.tanh,
-        "sigmoid": lambda x: 1 / (1 + np.exp(-np.maximum(x, -88))),
+        "sigmoid": _sigmoid,
         "step": lambda x: (x > 0).astype(np.float32),
     }
 

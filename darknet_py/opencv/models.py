@@ -137,7 +137,7 @@ class ClassificationModel(Model):
 
 def _best_classes(rows: Array, threshold: float) -> tuple[Array, Array, Array]:
     """The class, score and box of each row whose best score reaches the threshold."""
-    rows = rows[np.unique(np.nonzero(rows[:, 5:] >= np.float32(threshold))[0])]
+    rows = rows[rows[:, 5:].max(axis=1) >= np.float32(threshold)]
     return rows[:, 5:].argmax(axis=1).astype(np.int32), rows[:, 5:].max(axis=1), rows[:, :4]
 
 

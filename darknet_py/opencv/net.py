@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from darknet_py.support.spelling import suggestion
 
 # By the numbers of `cv2.dnn.DNN_TARGET_CUDA` and `DNN_TARGET_CUDA_FP16`.
 _GPU_PRECISIONS = {6: "fp32", 7: "fp16"}
-# An engine has one input size, and a copy of the weights. We keep as many as this many bytes of weights make, or 4.
+# An engine has one input size, and a copy of the weights. A small model may keep more of them.
 _KEPT_WEIGHT_BYTES, _FEWEST_ENGINES, _MOST_ENGINES = 1 << 29, 4, 16
 
 
@@ -35,17 +35,23 @@ class Net:
         self._layers, self._unconnected = layers_of(model.network, model.arrays)
         self._ids = {layer.name: number for number, layer in enumerate(self._layers)}
         self._engines: dict[tuple[Size, tuple[Value, ...]], Engine] = {}
+        room = _KEPT_WEIGHT_BYTES // (4 * model.network.floats_in_file + 1)
+        self._most_engines = min(max(room, _FEWEST_ENGINES), _MOST_ENGINES)
         self._target, self._seconds = 0, 0.0
         self._input: Array | None = None
         self._states: dict[tuple[int, ...], State] = {}
 
     def setInput(self, blob: Any, name: str = "", scalefactor: float = 1.0, mean: Any = 0) -> None:
         """`blob` is (N, C, H, W). The network gets `(blob - mean) * scalefactor`, with a mean for each channel."""
-        x = np.array(blob.get() if hasattr(blob, "get") else blob, np.float32)  # A `cv2.UMat` has `get`.
+        given = np.asarray(blob.get() if hasattr(blob, "get") else blob)  # A `cv2.UMat` has `get`.
         channels = self._network.input.channels
         with original.raising_cv2_errors():
-            if x.ndim != 4 or x.shape[1] != channels or not x.size:
-                raise ShapeError(f"a blob is (N, {channels}, H, W), as cv2.dnn.blobFromImage makes it, not {x.shape}")
+            if given.ndim != 4 or given.shape[1] != channels or not given.size:
+                raise ShapeError(f"a blob is (N, {channels}, H, W), as blobFromImage makes it, not {given.shape}")
+        # New memory for each frame would cost a small network a tenth of its time.
+        is_reusable = self._input is not None and self._input.shape == given.shape
+        x = cast(Array, self._input) if is_reusable else np.empty(given.shape, np.float32)
+        x[...] = given
         if np.any(mean):
             x -= np.append(mean, np.zeros(channels))[:channels, None, None].astype(np.float32)
         if scalefactor != 1:
@@ -141,8 +147,7 @@ class Net:
                 raise DarknetError(f"{self._network.cfg.path} was read without its weights")
             engine = start_engine(self._model, size, self._settings(), outputs=outputs)
         self._engines[size, outputs] = engine  # The one used longest ago is now first.
-        room = _KEPT_WEIGHT_BYTES // (4 * self._network.floats_in_file + 1)
-        if len(self._engines) > np.clip(room, _FEWEST_ENGINES, _MOST_ENGINES):
+        if len(self._engines) > self._most_engines:
             del self._engines[next(iter(self._engines))]
         return engine
 
