@@ -2,8 +2,8 @@
 
 import io
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from darknet_py.support import limits
@@ -66,7 +66,7 @@ def read_cfg(path: StrPath) -> Cfg:
         return parse_cfg(file.read(limits.CFG_BYTES + 1), Path(path))
 
 
-def parse_cfg(text: str, path: Path) -> Cfg:
+def parse_cfg(text: str, path: Path, last_key_wins: bool = False) -> Cfg:
     """Split `text` into sections. `path` is for messages, and for finding the files that the cfg names."""
     _refuse_other_files(text, path)
     sections: list[Section] = []
@@ -87,6 +87,9 @@ def parse_cfg(text: str, path: Path) -> Cfg:
         option = Option(key, value, line[len(code) :], number)
         if equals and not value:
             notes.append(Note(number, f"{key}= has no value, so the line is ignored"))
+        elif last_key_wins and key.lower() in sections[-1].options:
+            sections[-1].options[key.lower()] = option
+            notes.append(Note(number, f"{key} is set twice; as in the PyTorch ports, this value wins"))
         elif (first := sections[-1].options.setdefault(key.lower(), option)) is not option:
             notes.append(Note(number, f"{key} is set twice; as in Darknet, {key}={first.value} above wins"))
         elif re.search(r"\d\s+\d", _COMMENT.sub("", spaced)):
@@ -112,6 +115,21 @@ def _refuse_other_files(text: str, path: Path) -> None:
         raise CfgError(f"{path}:1: an HTML page, not a cfg; download the raw file")
     if len(text) > limits.CFG_BYTES:
         raise CfgError(f"{path}: longer than the limit of {limits.CFG_BYTES:,} characters for a cfg")
+
+
+def edited(cfg: Cfg, edits: Mapping[tuple[int, str], int | str | None]) -> Cfg:
+    """Set each (layer, key) to its value. None makes the line a comment."""
+    lines = lines_of(cfg.text)
+    for (layer, key), value in edits.items():
+        section = cfg.sections[layer + 1]
+        if option := section.options.get(key):
+            line = lines[option.line - 1]
+            lines[option.line - 1] = (
+                f"# {line}" if value is None else re.sub(r"(=\s*)[^#;\r\n]*[^\s#;]", rf"\g<1>{value}", line, count=1)
+            )
+        elif value is not None:
+            lines[section.line - 1] = f"{lines[section.line - 1].rstrip()}\n{key}={value}\n"
+    return replace(parse_cfg("".join(lines), cfg.path), attachments=cfg.attachments)
 
 
 class KeyReader:

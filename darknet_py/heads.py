@@ -81,12 +81,16 @@ class Head(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Yolo(Head):
-    """Anchors are in input pixels; `mask` picks them from `all_anchors`. With `new_coords`, its input is squashed."""
+    """Anchors are in input pixels; `mask` picks them from `all_anchors`. With `new_coords`, its input is squashed.
+
+    With `linear_sizes`, an input above 0 is itself the size in anchors.
+    """
 
     mask: tuple[int, ...]
     all_anchors: tuple[tuple[float, float], ...]
     scale_x_y: float = 1.0
     new_coords: bool = False
+    linear_sizes: bool = False
 
     def objectness(self, slots: Value) -> Value:
         return self._squash(slots.slice(self.coords, self.coords + 1))
@@ -97,6 +101,8 @@ class Yolo(Head):
     def boxes(self, slots: Value, place: Place) -> tuple[Value, Value]:
         size = slots.slice(2, 4)
         factor = size * size * 4 if self.new_coords else size.exp()
+        if self.linear_sizes:
+            factor = size.maximum(0) + size.minimum(0).exp() * (1 - size.step())
         return (self._offset(slots.slice(0, 2)) + place.cell) * (place.image / place.grid), factor * place.anchor
 
     def activated(self, slots: Value) -> Value:

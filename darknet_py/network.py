@@ -8,7 +8,7 @@ from math import gcd, prod
 from darknet_py.cfg import Cfg, Note
 from darknet_py.graph import Shape, Value, ops
 from darknet_py.heads import Head
-from darknet_py.pictures.resize import Rule
+from darknet_py.pictures.resize import BORDER, Fit, Rule, Size
 from darknet_py.support import limits
 from darknet_py.support.errors import ShapeError
 from darknet_py.tree import Tree
@@ -22,6 +22,7 @@ class Conventions:
     batchnorm_has_bias: bool
     transposed_matrices: bool = False
     written_by_alexeyab: bool = False
+    group_means_groups: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +62,7 @@ class Network:
     layers: tuple[Layer, ...]
     letterbox: bool
     notes: tuple[Note, ...]
+    border: float = BORDER
 
     @property
     def dialect(self) -> str:
@@ -122,6 +124,10 @@ class Network:
         if not self.heads:
             return "crop"
         return "letterbox" if (self.letterbox if letterbox is None else letterbox) else "stretch"
+
+    def fit(self, picture: Size, size: Size, letterbox: bool | None = None) -> Fit:
+        """Of a picture to an input of `size`."""
+        return Fit.of(picture, size, self.resize_rule(letterbox), self.border)
 
     def shapes(self, size: Sequence[int]) -> dict[Value, Shape]:
         """Every value's shape for an input of (width, height). Raises `ShapeError` if a layer cannot take it."""

@@ -6,6 +6,7 @@ import pickle
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -15,10 +16,10 @@ import torch
 
 import darknet_py as dn
 from darknet_py import opencv
-from darknet_py.graph import ops
 from darknet_py.graph.passes import is_depthwise
 from darknet_py.model import open_model
 from darknet_py.opencv import net as net_module
+from darknet_py.sections import dialects
 from darknet_py.zoo import DEMO_PICTURE
 from tests import corpus
 from tests.support import ROOT, SHARED, SMALL_DETECTOR, ignore_warnings, needs_corpus, picture, trained, write_model
@@ -69,8 +70,13 @@ def assert_same_rows(ours, theirs):
     assert (np.abs(ours - theirs)[..., 5:][counted] > 5e-3).sum() <= 0.002 * counted.sum()
 
 
+def use_opencvs_epsilon(monkeypatch):
+    """The table lists that difference, and without it the rest can be compared closely."""
+    monkeypatch.setattr(dialects, "DIALECTS", [replace(each, epsilon=1e-6) for each in dialects.DIALECTS])
+
+
 def check_case(case, monkeypatch):
-    monkeypatch.setattr(ops, "BATCH_NORM_EPSILON", 1e-6)  # OpenCV's, which the table lists.
+    use_opencvs_epsilon(monkeypatch)
     files = str(case.cfg), str(case.write_weights(Path("case.weights")))
     try:
         theirs = cv2.dnn.readNetFromDarknet(*files)
@@ -197,7 +203,7 @@ def test_an_error_is_both_ours_and_opencvs(work, message):
 )
 @pytest.mark.parametrize(("nms", "across"), [(0, False), (0.3, False), (0.3, True)])
 def test_detection_model(head, nms, across, monkeypatch):
-    monkeypatch.setattr(ops, "BATCH_NORM_EPSILON", 1e-6)
+    use_opencvs_epsilon(monkeypatch)
     files, results = list(map(str, write_model(SMALL_DETECTOR.partition("[yolo]")[0] + head))), []
     for module in (opencv, cv2):
         model = module.dnn_DetectionModel(*files)

@@ -176,7 +176,9 @@ def _add_names(parser: Group) -> None:
 
 
 def _add_dialect(parser: Group) -> None:
-    parser.add_argument("--dialect", metavar="D", help="alexeyab or pjreddie (default: the fork that wrote the files)")
+    parser.add_argument(
+        "--dialect", metavar="D", help="alexeyab, pjreddie or a PyTorch port (default: as the files tell)"
+    )
 
 
 def _add_letterbox(parser: Group) -> None:

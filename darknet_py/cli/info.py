@@ -8,6 +8,7 @@ from darknet_py.graph.ops import describe
 from darknet_py.model import open_model
 from darknet_py.model.summary import summarise
 from darknet_py.support.errors import WeightsError
+from darknet_py.weights.checkpoint import is_checkpoint
 
 
 def run(args: Namespace) -> int:
@@ -20,6 +21,7 @@ def run(args: Namespace) -> int:
     except WeightsError as error:
         model, problem = open_model(cfg, dialect=args.dialect), error
     facts = summarise(model.network, model.header)
+    facts["dialect_reason"] = model.dialect_reason
     if weights:
         facts["weights"] = {"path": str(weights), "fits": problem is None}
         if problem is None:
@@ -37,7 +39,7 @@ def _table(facts: dict[str, Any]) -> str:
     lines += [
         "",
         f"input       {facts['width']}x{facts['height']}x{facts['channels']}, resized by {facts['resize']}",
-        f"dialect     {facts['dialect']}",
+        f"dialect     {facts['dialect']}, because {facts['dialect_reason']}",
         f"classes     {facts['classes']:,}",
         f"parameters  {facts['parameters']:,}",
         f"GFLOPs      {facts['gflops']:.3f}",
@@ -45,7 +47,9 @@ def _table(facts: dict[str, Any]) -> str:
     ]
     if weights := facts.get("weights"):
         verdict = "does not fit"
-        if weights["fits"]:
+        if weights["fits"] and is_checkpoint(weights["path"]):
+            verdict = "fits"
+        elif weights["fits"]:
             verdict = f"fits (version {weights['version']}, trained on {weights['seen']:,} images)"
         lines.append(f"            {weights['path']} {verdict}")
     return "\n".join(lines)

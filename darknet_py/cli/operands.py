@@ -25,7 +25,7 @@ def split_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None, Seque
     if is_bundle(cfg):
         return cfg, None, rest
     if zoo.packaged_cfg(cfg):
-        if not (rest and (rest[0].endswith((".weights", ".backup")) or ".conv." in rest[0])):
+        if not (rest and (rest[0].endswith((".weights", ".backup", ".pt", ".pth")) or ".conv." in rest[0])):
             return cfg, None, rest
     else:
         zoo.refuse_unknown_name(cfg)

@@ -11,7 +11,7 @@ _BEFORE = """
 before (uint8[height, width, {channels}] picture) => () <
     int64[2] target = {{{height}, {width}}}, int64[2] outer = {{1, {channels}}}, int64[2] none = {{0, 0}},
     int64[1] first = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}, int64[2] swap = {{1, 0}},
-    float full = {{255}}, float grey = {{0.5}}
+    float full = {{255}}, float grey = {{{border:f}}}
 > {{
     source = Shape <end = 2> (picture)
     {scaled}
@@ -159,7 +159,9 @@ def add_picture_handling(model: onnx.ModelProto, network: Network, options: Expo
     before, after = (
         onnx.parser.parse_graph(text)
         for text in (
-            _BEFORE.format(channels=network.input.channels, width=width, height=height, scaled=scaled),
+            _BEFORE.format(
+                border=network.border, channels=network.input.channels, width=width, height=height, scaled=scaled
+            ),
             _AFTER.format(classes=network.classes, threshold=options.threshold, nms=options.nms, suppress=suppress),
         )
     )

@@ -14,7 +14,7 @@ from darknet_py.export.onnx_model import title
 from darknet_py.export.options import ExportOptions
 from darknet_py.network import Network
 from darknet_py.pictures.images import read_pixels
-from darknet_py.pictures.resize import Fit, resize
+from darknet_py.pictures.resize import resize
 from darknet_py.sources import pictures_in
 from darknet_py.support.arrays import Array
 from darknet_py.support.errors import DarknetError
@@ -89,5 +89,5 @@ def _unlogged() -> Iterator[None]:
 def _input(path: Path, network: Network, options: ExportOptions) -> Array:
     pixels, size = read_pixels(path, network.input.channels), options.size or network.size
     x = np.empty((network.input.channels, size[1], size[0]), np.float32)
-    resize(pixels, Fit.of((pixels.shape[1], pixels.shape[0]), size, network.resize_rule(options.letterbox)), x)
+    resize(pixels, network.fit((pixels.shape[1], pixels.shape[0]), size, options.letterbox), x)
     return np.repeat(x[None], options.batch or 1, axis=0)

@@ -56,13 +56,14 @@ class ConvBlock(nn.Sequential):
         activation: nn.Module,
         *,
         batch_norm: bool = True,
+        eps: float = 1e-05,
         **window: int | tuple[int, int],
     ) -> None:
         super().__init__()
         window.setdefault("padding", size // 2)
         self.conv = nn.Conv2d(channels, filters, size, bias=not batch_norm, **window)
         if batch_norm:
-            self.bn = nn.BatchNorm2d(filters, momentum=0.01)
+            self.bn = nn.BatchNorm2d(filters, eps, momentum=0.01)
         self.activation = activation
 '''
 _LOAD = '''
@@ -204,8 +205,12 @@ class _Printer:
         if hasattr(module, "activation"):
             activation = self._constructor(module.get_submodule("activation"), f"{path}.activation")
         keywords = {key: value for key, value in recipe.keywords.items() if key != "bias"}
-        defaults = {"stride": 1, "padding": recipe.args[2] // 2, "dilation": 1, "groups": 1, "batch_norm": True}
-        arguments = _arguments([*recipe.args, activation], {**keywords, "batch_norm": hasattr(module, "bn")}, defaults)
+        if hasattr(module, "bn"):
+            keywords["eps"] = self._recipe(module.get_submodule("bn")).keywords["eps"]
+        else:
+            keywords["batch_norm"] = False
+        defaults = {"stride": 1, "padding": recipe.args[2] // 2, "dilation": 1, "groups": 1, "eps": 1e-5}
+        arguments = _arguments([*recipe.args, activation], keywords, defaults)
         return f"ConvBlock({', '.join(arguments)})"
 
     def _recipe(self, module: nn.Module) -> Recipe:

@@ -173,6 +173,8 @@ class Local(Op):
 class BatchNorm(Op):
     """Inputs: x, scale, bias, mean, variance."""
 
+    epsilon: float = BATCH_NORM_EPSILON
+
 
 @dataclass(frozen=True)
 class Dropout(Op):

@@ -41,7 +41,8 @@ def freeze(outputs: Sequence[Value], arrays: Mapping[str, Array]) -> list[Value]
 def gain_and_shift(batch_norm: Value) -> tuple[Array, Array]:
     """What a frozen batch norm multiplies each channel by, and then adds."""
     scale, bias, mean, variance = (value.array.astype(np.float64) for value in batch_norm.inputs[1:])
-    gain = scale / np.sqrt(variance + ops.BATCH_NORM_EPSILON)
+    assert isinstance(batch_norm.op, ops.BatchNorm)
+    gain = scale / np.sqrt(variance + batch_norm.op.epsilon)
     return gain.astype(np.float32), (bias - mean * gain).astype(np.float32)
 
 

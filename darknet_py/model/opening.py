@@ -4,18 +4,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from darknet_py import zoo
-from darknet_py.cfg import Cfg, Note, read_cfg
+from darknet_py.cfg import Cfg, Note, edited, read_cfg
+from darknet_py.heads import Yolo
+from darknet_py.model.dialect_choice import choose_dialect
 from darknet_py.network import Conventions, Network
 from darknet_py.sections import lower
-from darknet_py.sections.dialects import ALEXEYAB, PJREDDIE, dialect_named
-from darknet_py.sections.keys import needs_alexeyab
+from darknet_py.sections.dialects import ALEXEYAB, DIALECTS, dialect_named
 from darknet_py.support.arrays import Array
-from darknet_py.support.errors import DarknetError, WeightsError, warn
+from darknet_py.support.errors import CfgError, DarknetError, WeightsError, warn
 from darknet_py.support.files import StrPath
 from darknet_py.weights import Header, diagnosis
 from darknet_py.weights.bundle import is_bundle, read_bundle
-from darknet_py.weights.file import WeightsFile, read_arrays
+from darknet_py.weights.checkpoint import Checkpoint, is_checkpoint
+from darknet_py.weights.file import LazyArrays, WeightsFile, read_arrays
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Model:
     header: Header
     weights_path: Path | None = None
     names: tuple[str, ...] | None = None
+    dialect_reason: str = "it was stored with the model"
 
 
 def open_model(
@@ -39,48 +44,103 @@ def open_model(
         return Model(*read_bundle(Path(cfg)))
     cfg, weights = zoo.resolve(cfg, weights)
     parsed = read_cfg(cfg)
-    return assemble(parsed, None if weights is None else WeightsFile(weights), dialect, partial, seed)
+    return assemble(parsed, open_weights(weights), dialect, partial, seed)
+
+
+def open_weights(path: StrPath | None) -> WeightsFile | Checkpoint | None:
+    """By its content, whatever its name."""
+    if path is None:
+        return None
+    return Checkpoint(path) if is_checkpoint(path) else WeightsFile(path)
 
 
 def assemble(
-    cfg: Cfg, file: WeightsFile | None, dialect: str | None = None, partial: bool = False, seed: int = 0
+    cfg: Cfg, file: WeightsFile | Checkpoint | None, dialect: str | None = None, partial: bool = False, seed: int = 0
 ) -> Model:
-    written_by = file.header.dialect if file else None
-    fork = dialect_named(dialect or written_by or (ALEXEYAB if needs_alexeyab(cfg) else PJREDDIE).name)
-    conventions = Conventions(
-        fork.name,
-        batchnorm_has_bias=fork.batchnorm_has_bias,
-        transposed_matrices=file is not None and file.header.transposed,
-        written_by_alexeyab=written_by == ALEXEYAB.name,
-    )
-    if file is None:
-        network, header = lower(cfg, conventions), Header.fresh(fork.name)
+    guess = choose_dialect(cfg, file, dialect)
+    if guess.others and file:
+        warn(f"{file.path}: the dialect {guess.dialect} is assumed, as {guess.reason}. It could be {guess.others}")
+    conventions = Conventions(guess.dialect, dialect_named(guess.dialect).batchnorm_has_bias)
+    header = Header.fresh(guess.dialect)
+    if isinstance(file, Checkpoint):
+        network, arrays = _fit_checkpoint(cfg, conventions, file)
     else:
-        network, header = _fit(cfg, conventions, file, partial)
-        if not (dialect or written_by) and any(layer.kind in ("gru", "lstm") for layer in network.layers):
-            warn(
-                f"{file.path}: too old to tell the order of its gates; {fork.name}'s is assumed, "
-                "unless you set the dialect"
-            )
-        if advice := zoo.mask_advice(network, file.path):
-            warn(advice)
+        if file is None:
+            network = lower(cfg, conventions)
+        else:
+            network, header = _fit(cfg, conventions, file, partial)
+            _check_weights_file(network, file, is_dialect_known=bool(dialect or file.header.dialect))
+        arrays = read_arrays(network, header, file, seed)
     _report(cfg.path, network.notes)
-    return Model(network, read_arrays(network, header, file, seed), header, file.path if file else None)
+    return Model(network, arrays, header, file.path if file else None, dialect_reason=guess.reason)
+
+
+def _readings(cfg: Cfg, conventions: Conventions) -> list[Network]:
+    """Each network that the cfg may stand for, the likeliest first. The weights decide between them."""
+    choices = [conventions]
+    if any(section.kind == "batchnorm" for section in cfg.sections):
+        choices += [replace(each, batchnorm_has_bias=not each.batchnorm_has_bias) for each in choices]
+    if any("group" in section.options for section in cfg.sections):
+        choices += [replace(each, group_means_groups=False) for each in choices]
+    networks, errors = [], []
+    for each in choices:
+        try:
+            networks.append(lower(cfg, each))
+        except CfgError as error:
+            errors.append(error)
+    if not networks:
+        raise errors[0]
+    return networks
 
 
 def _fit(cfg: Cfg, conventions: Conventions, file: WeightsFile, partial: bool) -> tuple[Network, Header]:
-    """Try both header lengths and both layouts of [batchnorm], and return those with which the file's size fits."""
-    networks = [lower(cfg, conventions)]
-    if any(layer.kind == "batchnorm" for layer in networks[0].layers):
-        networks.append(lower(cfg, replace(conventions, batchnorm_has_bias=not conventions.batchnorm_has_bias)))
+    """Try both header lengths with each reading of the cfg, and return those with which the file's size fits."""
+    is_alexeyabs = file.header.dialect == ALEXEYAB.name
+    networks = _readings(
+        cfg, replace(conventions, transposed_matrices=file.header.transposed, written_by_alexeyab=is_alexeyabs)
+    )
     for header in filter(None, (file.header, file.other_header)):
         floats = file.floats_after(header)
         for network in networks:
             if floats == network.floats_in_file or (partial and diagnosis.whole_layers(network, floats)):
-                if header is not file.header:
-                    warn(f"{file.path}: its header has {len(bytes(header))} bytes, which is wrong for its version")
+                if header is not file.header and header.version != dialect_named(conventions.dialect).header_version:
+                    ports = [dialect.name for dialect in DIALECTS if dialect.header_version == header.version]
+                    hint = f". If it is from {' or '.join(ports)}, set that dialect" if not any(header.version) else ""
+                    warn(
+                        f"{file.path}: its header has {len(bytes(header))} bytes, which is wrong for its version{hint}"
+                    )
                 return network, header
     raise WeightsError(diagnosis.explain(networks[0], file))
+
+
+def _check_weights_file(network: Network, file: WeightsFile, is_dialect_known: bool) -> None:
+    if not is_dialect_known and any(layer.kind in ("gru", "lstm") for layer in network.layers):
+        warn(
+            f"{file.path}: too old to tell the order of its gates; {network.dialect}'s is assumed, "
+            "unless you set the dialect"
+        )
+    if advice := zoo.mask_advice(network, file.path):
+        warn(advice)
+    if dialect_named(network.dialect).is_port:
+        for layer in network.layers:
+            if layer.stored and not layer.floats_in_file:
+                raise WeightsError(f"{file.path}: that port's .weights files lack the array of {layer}; give its .pt")
+
+
+def _fit_checkpoint(cfg: Cfg, conventions: Conventions, checkpoint: Checkpoint) -> tuple[Network, LazyArrays]:
+    network = _readings(cfg, conventions)[0]
+    edits: dict[tuple[int, str], str] = {}
+    for layer in network.layers:
+        saved = checkpoint.anchors(layer.index)
+        if saved is not None and isinstance(head := layer.head, Yolo) and len(saved) == len(head.mask):
+            anchors = np.array(head.all_anchors)
+            anchors[list(head.mask)] = saved
+            if not np.allclose(anchors, head.all_anchors):
+                edits[layer.index, "anchors"] = ",".join(f"{side:g}" for side in anchors.ravel())
+    if edits:
+        warn(f"{checkpoint.path} has other anchors than {cfg.path}; as in its port, the checkpoint's are used")
+        network = lower(edited(network.cfg, edits), network.conventions)
+    return network, checkpoint.arrays(network)
 
 
 def _report(path: Path, notes: Iterable[Note]) -> None:

@@ -1,14 +1,14 @@
 """New models from parts of old ones."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 
-from darknet_py.cfg import Cfg, lines_of, parse_cfg
+from darknet_py.cfg import edited
 from darknet_py.graph import ops
 from darknet_py.model import Model
 from darknet_py.model.names import Names, as_list, known_names
+from darknet_py.model.to_darknet import check_weights_file_is_enough, to_darknet_if_exact
 from darknet_py.network import Layer, Network
 from darknet_py.sections import lower
 from darknet_py.support.arrays import Array
@@ -26,6 +26,7 @@ def write_partial(model: Model, path: StrPath, layers: int) -> None:
     network = model.network
     if not 0 < layers <= len(network.layers):
         raise DarknetError(f"{network.cfg.path} has {len(network.layers)} layers, so N cannot be {layers}")
+    check_weights_file_is_enough(network)
     check_named(path, WEIGHTS, [network.cfg.path, model.weights_path])
     stored = [array for layer in network.layers[:layers] for array in layer.stored]
     write_weights(path, replace(model.header, seen=0), stored, model.arrays)
@@ -34,6 +35,7 @@ def write_partial(model: Model, path: StrPath, layers: int) -> None:
 def with_classes(model: Model, names: Names) -> Model:
     """The model with other classes. All weights stay but those that score a class which the model has no name for."""
     new_names, old_names = as_list(names), known_names(model) or ()
+    model = to_darknet_if_exact(model)  # That also folds YOLOR's arrays, whose size follows the classes.
     new = with_class_count(model.network, len(new_names))
     old_class = [old_names.index(name) if name in old_names else -1 for name in new_names]
     return Model(
@@ -66,26 +68,11 @@ def with_class_count(network: Network, classes: int) -> Network:
         edits[layer.index, "output" if layer.kind == "connected" else "filters"] = layer.output.channels + more
         if end.head:
             edits[end.index, "classes"], edits[end.index, "counters_per_class"] = classes, None
-    return lower(_edited(network.cfg, edits), network.conventions)
+    return lower(edited(network.cfg, edits), network.conventions)
 
 
 def with_net_keys(network: Network, **numbers: int) -> Network:
-    return lower(_edited(network.cfg, {(-1, key): number for key, number in numbers.items()}), network.conventions)
-
-
-def _edited(cfg: Cfg, edits: dict[tuple[int, str], int | None]) -> Cfg:
-    """Set each (layer, key) to its number. None makes the line a comment."""
-    lines = lines_of(cfg.text)
-    for (layer, key), number in edits.items():
-        section = cfg.sections[layer + 1]
-        if option := section.options.get(key):
-            line = lines[option.line - 1]
-            lines[option.line - 1] = (
-                f"# {line}" if number is None else re.sub(r"(=\s*)[^\s#;]*", rf"\g<1>{number}", line, count=1)
-            )
-        elif number is not None:
-            lines[section.line - 1] = f"{lines[section.line - 1].rstrip()}\n{key}={number}\n"
-    return replace(parse_cfg("".join(lines), cfg.path), attachments=cfg.attachments)
+    return lower(edited(network.cfg, {(-1, key): number for key, number in numbers.items()}), network.conventions)
 
 
 def _class_of_outputs(end: Layer, network: Network) -> Array:

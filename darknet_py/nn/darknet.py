@@ -12,6 +12,7 @@ from darknet_py.graph import Value, ops
 from darknet_py.model import Model, open_model
 from darknet_py.model.names import Names
 from darknet_py.model.surgery import with_classes
+from darknet_py.model.to_darknet import check_weights_file_is_enough
 from darknet_py.nn.blocks import Origins, attribute, build_layer
 from darknet_py.nn.functional import Memory
 from darknet_py.support.arrays import Array
@@ -85,6 +86,7 @@ class Darknet(nn.Module):
 
     def save_weights(self, path: StrPath) -> None:
         """Write a .weights file that Darknet reads with the same cfg."""
+        check_weights_file_is_enough(self.network)
         check_named(path, WEIGHTS)
         write_weights(path, self.header, self.network.stored, self.snapshot().arrays)
 
@@ -188,7 +190,8 @@ def load(cfg: StrPath, weights: StrPath | None = None, *, partial: bool = False,
     """Build the network of a cfg, or of a known model's name, in eval mode.
 
     Without `weights` it is freshly initialised, following `torch.manual_seed`. With `partial`, the file may be a
-    backbone that ends between two layers. `dialect` is "alexeyab" or "pjreddie", and overrides the file's own.
+    backbone that ends between two layers. `weights` may also be a PyTorch port's checkpoint. `dialect` overrides the
+    one that the files tell.
     """
     # Only fresh weights draw on the caller's random numbers.
     is_fresh = partial or (not is_bundle(cfg) and zoo.resolve(cfg, weights)[1] is None)

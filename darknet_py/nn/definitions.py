@@ -74,8 +74,8 @@ def weighted_recipe(value: Value) -> Recipe | None:
             return partial(nn.ConvTranspose2d, *sizes, stride=stride, padding=padding, bias=bias)
         case ops.Linear():
             return partial(functional.Connected, shapes[1][1], value.channels, bias=bias)
-        case ops.BatchNorm():
-            return partial(nn.BatchNorm2d, value.channels, eps=ops.BATCH_NORM_EPSILON, momentum=BATCH_NORM_MOMENTUM)
+        case ops.BatchNorm(epsilon):
+            return partial(nn.BatchNorm2d, value.channels, eps=epsilon, momentum=BATCH_NORM_MOMENTUM)
     return None
 
 
@@ -111,9 +111,9 @@ def define(op: ops.Op) -> Function:
             return partial(torch.conv_transpose2d, stride=op.stride, padding=op.padding)
         case ops.Linear():
             return lambda x, *arrays: nn.functional.linear(x.flatten(1), *arrays)[:, :, None, None]
-        case ops.BatchNorm():
+        case ops.BatchNorm(epsilon):
             return lambda x, scale, bias, mean, variance: nn.functional.batch_norm(
-                x, mean, variance, scale, bias, eps=ops.BATCH_NORM_EPSILON
+                x, mean, variance, scale, bias, eps=epsilon
             )
         case ops.Local():
             return partial(functional.local, stride=op.stride, sides=op.sides)

@@ -106,8 +106,8 @@ class OnnxGraph:
                 return node("Reshape", node("Gemm", node("Flatten", x), *inputs[1:], transB=1), ints(0, -1, 1, 1))
             case ops.Local():
                 return self._local(op, x, inputs[1], value.inputs[0].shape, value.inputs[1].shape)
-            case ops.BatchNorm():
-                return node("BatchNormalization", *inputs, epsilon=ops.BATCH_NORM_EPSILON)
+            case ops.BatchNorm(epsilon):
+                return node("BatchNormalization", *inputs, epsilon=epsilon)
             case ops.Activation():
                 return self._activation(op, x)
             case ops.Math("step"):

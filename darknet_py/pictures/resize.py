@@ -49,14 +49,15 @@ class Fit:
     target: Size
     rule: Rule
     has_needed_rows_only: bool = False
+    border: float = BORDER
 
     @classmethod
-    def of(cls, source: Size, target: Size, rule: Rule) -> "Fit":
+    def of(cls, source: Size, target: Size, rule: Rule, border: float = BORDER) -> "Fit":
         (w, h), (net_w, net_h) = source, target
         by_width, by_height = (net_w, max(1, h * net_w // w)), (max(1, w * net_h // h), net_h)
         if rule == "letterbox":
             wide = np.float32(net_w) / np.float32(w) < np.float32(net_h) / np.float32(h)
-            return cls(source, by_width if wide else by_height, target, rule)
+            return cls(source, by_width if wide else by_height, target, rule, border=border)
         if rule == "crop":
             return cls(source, (net_w, h * net_w // w) if w < h else (w * net_w // h, net_w), target, rule)
         return cls(source, target, target, rule)
@@ -104,7 +105,7 @@ def resize(pixels: Array, fit: Fit, out: Array) -> None:
     """Fill `out`, a (channels, height, width) float32 input, from (height, width, channels) uint8 `pixels`."""
     columns, rows = fit.taps()
     if fit.scaled != fit.target:
-        out[...] = BORDER
+        out[...] = fit.border
     # Only the four source pixels around each cell are touched, so the cost is the input's, whatever the picture's.
     lines = pixels[np.concatenate([rows.near, rows.far])].reshape(2, len(rows.near), -1)
     for channel, plane in enumerate(out):

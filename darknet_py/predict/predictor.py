@@ -76,7 +76,7 @@ class Predictor:
         self._check_purpose(self.network)
         self.names = class_names(model, names)
         self.size = self.network.size if size is None else as_size(size, "size")
-        self.rule = self.network.resize_rule(letterbox)
+        self.rule, self._letterbox = self.network.resize_rule(letterbox), letterbox
         self._engine = start_engine(model, self.size, settings, module)
         self.find_candidates = CandidateFinder(self.network, self.size)
         self._arguments = cfg, weights, self.names, self.size, letterbox, dialect, settings
@@ -112,11 +112,11 @@ class Predictor:
         """`needed_rows_only` spares copying the rows of a large picture that the resize does not read."""
         if needed_rows_only and not isinstance(source, np.ndarray) and not is_tensor(source):
             source = read_image(source, self.network.input.channels)
-            fit = Fit.of(source.size, self.size, self.rule)
+            fit = self.network.fit(source.size, self.size, self._letterbox)
             if is_large(source) and source.height > len(fit.needed_rows):
                 return FittedPicture(rows_of(source, fit.needed_rows), replace(fit, has_needed_rows_only=True))
         pixels = self._read(source)
-        return FittedPicture(pixels, Fit.of((pixels.shape[1], pixels.shape[0]), self.size, self.rule))
+        return FittedPicture(pixels, self.network.fit((pixels.shape[1], pixels.shape[0]), self.size, self._letterbox))
 
     def _infer(
         self, inputs: Sequence[FittedPicture], state: State | None = None, callers: int = 1

@@ -16,8 +16,12 @@ def register_activation(name: str, formula: Formula) -> None:
     name = name.lower()
     if name in ACTIVATIONS or name in FOREIGN_NAMES:
         raise ValueError(f"the activation {name} is already registered")
+    ACTIVATIONS[name] = named_formula(name, formula)
+
+
+def named_formula(name: str, formula: Formula) -> ops.Activation:
     argument = placeholder((1, 1, 1, 1))
-    ACTIVATIONS[name] = ops.Activation(name, argument, formula(argument))
+    return ops.Activation(name, argument, formula(argument))
 
 
 def _mish(x: Value) -> Value:

@@ -1,26 +1,37 @@
 """What a section's definition works with: its options, the layers before it, and the weights file."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from darknet_py.cfg import Cfg, KeyReader, Note
 from darknet_py.graph import Shape, Value, apply, ops
 from darknet_py.heads import Head, Yolo
 from darknet_py.network import Conventions, Layer, check_size
 from darknet_py.sections.activations import ACTIVATIONS, FOREIGN_NAMES
-from darknet_py.sections.dialects import dialect_named
 from darknet_py.support import limits
 from darknet_py.support.files import read_lines
 from darknet_py.support.spelling import suggestion
 from darknet_py.tree import Tree
+
+if TYPE_CHECKING:
+    from darknet_py.sections.dialects import Dialect
 
 
 class Builder(KeyReader):
     """One section on its way to becoming a `Layer`."""
 
     def __init__(
-        self, cfg: Cfg, image: Value, earlier: Sequence[Layer], conventions: Conventions, notes: list[Note]
+        self,
+        cfg: Cfg,
+        image: Value,
+        earlier: Sequence[Layer],
+        conventions: Conventions,
+        dialect: Dialect,
+        notes: list[Note],
     ) -> None:
         self.index = len(earlier)
         super().__init__(cfg.path, cfg.sections[self.index + 1], notes)
@@ -29,7 +40,7 @@ class Builder(KeyReader):
         self._attachments = cfg.attachments
         self.earlier = earlier
         self.conventions = conventions
-        self.dialect = dialect_named(conventions.dialect)
+        self.dialect = dialect
         self.stored: list[ops.Stored] = []
         self.states: list[tuple[Value, Value]] = []
         self.head: Head | None = None

@@ -38,13 +38,29 @@ def convolutional(layer: Builder) -> Value:
     return blur(y, antialiasing, op.stride)
 
 
+@register_section("depthwise_convolutional")
+def depthwise_convolutional(layer: Builder) -> Value:
+    channels, size, stride = layer.input.channels, layer.length("size", 1), layer.length("stride", 1)
+    if layer.integer("filters", channels) != channels:
+        layer.warn(f"filters= is ignored; there is one for each of the {channels} input channels", "filters")
+    op = ops.Conv((stride, stride), _padding(layer, size), groups=channels)
+    return layer.activate(plain_convolution(layer, op, channels, size), "logistic")
+
+
+def plain_convolution(layer: Builder, op: ops.Conv, filters: int, size: int) -> Value:
+    """Of the section's input, with a bias or batch norm, and without the activation."""
+    shape = kernel_shape(layer, layer.input.channels, filters, size, op)
+    after = store_bias_and_statistics(layer, "", "conv", filters, layer.flag("batch_normalize"))
+    return convolve(layer, op, layer.input, layer.store("conv.weight", shape), after)
+
+
 @register_section("deconvolutional", "deconv")
 def deconvolutional(layer: Builder) -> Value:
     x, filters, size = layer.input, layer.integer("filters", 1), layer.length("size", 1)
     op = ops.Deconv(layer.length("stride", 1), _padding(layer, size))
     after = store_bias_and_statistics(layer, "", "deconv", filters, layer.flag("batch_normalize"))
     weight = layer.store("deconv.weight", (x.channels, filters, size, size))
-    return layer.activate(_weigh(op, x, weight, after, "", "deconv"), "logistic")
+    return layer.activate(_weigh(layer, op, x, weight, after, "", "deconv"), "logistic")
 
 
 @register_section("connected", "conn")
@@ -84,6 +100,11 @@ def geometry(layer: Builder, default_size: int) -> tuple[ops.Conv, int]:
     if dilation > 1 and 2 * padding != size - 1:
         raise layer.error(f"dilation={dilation} needs pad=1 and an odd size; Darknet miscounts otherwise", "dilation")
     groups = layer.integer("groups", 1, low=0) or 1
+    if "group" in layer and "groups" not in layer:
+        written = layer.integer("group", 1)
+        groups = written if layer.conventions.group_means_groups else 1
+        meaning = "is read as groups=, as in some forks" if layer.conventions.group_means_groups else "is ignored"
+        layer.warn(f"group= {meaning}. The size of the weights decides this", "group")
     if layer.flag("xnor") and layer.dialect.packs_xnor_bits:
         groups = 1
     return ops.Conv((stride_y, stride_x), padding * dilation, dilation, groups), size
@@ -133,7 +154,7 @@ def convolve(
     if xnor and layer.dialect.packs_xnor_bits and op.padding:
         # A bit cannot be 0, so AlexeyAB's packed convolution sees a border of -1.
         x, op = apply(ops.Pad(sides=(op.padding, op.padding), value=-1), x), replace(op, padding=0)
-    return _weigh(op, x, weight, after, prefix, "conv")
+    return _weigh(layer, op, x, weight, after, prefix, "conv")
 
 
 def blur(x: Value, antialiasing: int, stride: ops.Pair) -> Value:
@@ -154,16 +175,18 @@ class Dense:
         transposed = layer.conventions.transposed_matrices
         self.weight = layer.store(f"{prefix}linear.weight", (outputs, inputs), transposed=transposed)
         self.after = store_statistics(layer, prefix, bias) if normalize else [bias]
-        self.prefix = prefix
+        self.layer, self.prefix = layer, prefix
 
     def __call__(self, x: Value) -> Value:
-        return _weigh(ops.Linear(), x, self.weight, self.after, self.prefix, "linear")
+        return _weigh(self.layer, ops.Linear(), x, self.weight, self.after, self.prefix, "linear")
 
 
-def _weigh(op: ops.Op, x: Value, weight: Value, after: list[Value], prefix: str, name: str) -> Value:
+def _weigh(layer: Builder, op: ops.Op, x: Value, weight: Value, after: list[Value], prefix: str, name: str) -> Value:
     if len(after) == 1:
         return apply(op, x, weight, *after, name=prefix + name)
-    return apply(ops.BatchNorm(), apply(op, x, weight, name=prefix + name), *after, name=f"{prefix}bn")
+    return apply(
+        ops.BatchNorm(layer.dialect.epsilon), apply(op, x, weight, name=prefix + name), *after, name=f"{prefix}bn"
+    )
 
 
 def _padding(layer: Builder, size: int) -> int:

@@ -11,7 +11,7 @@ from darknet_py.sections.registry import register_section
 from darknet_py.support import limits
 
 _ANY_HEAD = "jitter resize random max map"
-_YOLO = (
+YOLO_TRAINING_KEYS = (
     f"{_ANY_HEAD} ignore_thresh truth_thresh iou_thresh iou_thresh_kind iou_loss iou_normalizer obj_normalizer "
     "cls_normalizer uc_normalizer delta_normalizer max_delta label_smooth_eps focal_loss objectness_smooth "
     "counters_per_class show_details beta1 embedding_layer track_history_size sim_thresh dets_for_track "
@@ -20,16 +20,17 @@ _YOLO = (
 _SCALES = f"{_ANY_HEAD} rescore object_scale noobject_scale class_scale coord_scale"
 
 
-@register_section("yolo", inert=f"{_YOLO} nms_threshold")  # That one is OpenCV's.
+@register_section("yolo", "yolo4", inert=f"{YOLO_TRAINING_KEYS} nms_threshold")  # That one is OpenCV's.
 def yolo(layer: Builder) -> Value:
-    return _decode(layer, Yolo(**_yolo_options(layer), new_coords=layer.flag("new_coords")))
+    linear_sizes = layer.choice("representation", "exp", ("exp", "lin")) == "lin"
+    return decode(layer, Yolo(**yolo_options(layer), new_coords=layer.flag("new_coords"), linear_sizes=linear_sizes))
 
 
-@register_section("Gaussian_yolo", inert=_YOLO)
+@register_section("Gaussian_yolo", inert=YOLO_TRAINING_KEYS)
 def gaussian_yolo(layer: Builder) -> Value:
     to_centre = {"center": 0.0, "left_top": 0.5, "right_bottom": -0.5}
     point = layer.choice("yolo_point", "center", to_centre)
-    return _decode(layer, GaussianYolo(**_yolo_options(layer), to_centre=to_centre[point]))
+    return decode(layer, GaussianYolo(**yolo_options(layer), to_centre=to_centre[point]))
 
 
 @register_section("region", inert=f"{_SCALES} mask_scale bias_match absolute thresh sqrt log focal_loss")
@@ -49,7 +50,7 @@ def region(layer: Builder) -> Value:
         background=layer.flag("background"),
         zero_below_half=layer.integer("classfix", 0, low=-1) == -1,
     )
-    return _decode(layer, head)
+    return decode(layer, head)
 
 
 @register_section("detection", inert=f"{_SCALES} forced reorg")
@@ -66,10 +67,10 @@ def detection(layer: Builder) -> Value:
     head = Detection(
         classes=classes, anchors=((1, 1),) * count, side=side, softmax=layer.flag("softmax"), sqrt=layer.flag("sqrt")
     )
-    return _decode(layer, head)
+    return decode(layer, head)
 
 
-def _yolo_options(layer: Builder) -> dict[str, Any]:
+def yolo_options(layer: Builder) -> dict[str, Any]:
     if "from" in layer:
         raise layer.error("has no key from; with it, Ultralytics' fork blends several layers (ASFF)", "from")
     count = layer.integer("num", 1, high=limits.LIST_ITEMS)
@@ -101,8 +102,9 @@ def _anchors(layer: Builder, count: int) -> list[tuple[float, float]]:
     return list(zip(values[::2], values[1::2], strict=False))
 
 
-def _decode(layer: Builder, head: Head) -> Value:
-    x, needed = layer.input, len(head.anchors) * head.entries
+def decode(layer: Builder, head: Head, x: Value | None = None) -> Value:
+    """`x` takes the place of the section's input."""
+    x, needed = x or layer.input, len(head.anchors) * head.entries
     if x.channels != needed and not isinstance(head, Detection):
         where = f"on line {layer.earlier[-1].line}" if layer.earlier else "before it"
         raise layer.error(

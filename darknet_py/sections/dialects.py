@@ -1,16 +1,14 @@
-"""What a cfg means in each fork of Darknet, where they differ."""
-
-from __future__ import annotations
+"""What a cfg means in each fork of Darknet and each PyTorch port, where they differ."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
 
+from darknet_py.graph.ops import BATCH_NORM_EPSILON
+from darknet_py.pictures.resize import BORDER
+from darknet_py.sections import ports
+from darknet_py.sections.registry import SectionKind
 from darknet_py.support.errors import DarknetError
 from darknet_py.support.spelling import suggestion
-
-if TYPE_CHECKING:
-    from darknet_py.sections.registry import SectionKind
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +35,22 @@ class Dialect:
     gru_reads_tanh: bool
     # Whether xnor=1 packs its input into bits. It then ignores groups=, and sees a border of -1.
     packs_xnor_bits: bool
+    # What batch norm adds to the variance, and the grey around a letterboxed picture.
+    epsilon: float = BATCH_NORM_EPSILON
+    border: float = BORDER
+
+    # A PyTorch port always letterboxes, and takes the last value of a repeated key. `ports.py` reads the traits below.
+    is_port: bool = False
+    # Any other activation means linear.
+    activations: tuple[str, ...] = ()
+    always_pads: bool = False
+    reads_groups: bool = True
+    weighs_shortcuts: bool = False
+    # Whether [yolo] applies the logistic function to all its inputs, and then decodes as with new_coords=1.
+    squashes_heads: bool = False
+    reads_new_coords: bool = False
+    # Whether the class probability is 1 when there is only one class.
+    trusts_a_single_class: bool = False
 
 
 ALEXEYAB = Dialect(
@@ -67,8 +81,45 @@ PJREDDIE = Dialect(
     gru_reads_tanh=True,
     packs_xnor_bits=False,
 )
-# A header's version stands for the first dialect here that writes it.
-DIALECTS = [ALEXEYAB, PJREDDIE]
+_PORT = replace(
+    ALEXEYAB, aliases=(), is_port=True, sections=ports.EVERY_PORT, border=114 / 255, activations=("leaky", "mish")
+)
+_ULTRALYTICS = replace(
+    _PORT,
+    name="ultralytics",
+    sections=ports.ULTRALYTICS,
+    epsilon=1e-4,
+    activations=("leaky", "swish", "mish"),
+    weighs_shortcuts=True,
+)
+DIALECTS = [
+    ALEXEYAB,
+    PJREDDIE,
+    _ULTRALYTICS,
+    replace(
+        _ULTRALYTICS,
+        name="wongkinyiu",
+        sections=ports.WONGKINYIU,
+        activations=(*_ULTRALYTICS.activations, "silu", "logistic"),
+        squashes_heads=True,
+    ),
+    replace(_PORT, name="ultralytics-2019", header_version=(0, 0, 0), activations=("leaky",), reads_groups=False),
+    replace(_PORT, name="tanluren", reads_groups=False, trusts_a_single_class=True),
+    replace(
+        _PORT, name="spurslipu", sections=ports.SPURSLIPU, activations=("h_swish", "relu6", "relu", "leaky", "mish")
+    ),
+    replace(
+        _PORT,
+        name="eriklindernoren",
+        header_version=(0, 0, 0),
+        sections=ports.ERIKLINDERNOREN,
+        border=0,
+        activations=("leaky", "mish", "logistic", "swish"),
+        always_pads=True,
+        reads_groups=False,
+        reads_new_coords=True,
+    ),
+]
 
 
 def dialect_named(name: str) -> Dialect:

@@ -18,7 +18,7 @@ NET = frozenset(
     "augment_speed sequential_subdivisions init_sequential_subdivisions try_fix_nan contrastive contrastive_jit_flip "
     "contrastive_color unsupervised dynamic_minibatch optimized_memory workspace_size_limit_mb use_cuda_graph "
     "cudnn_half weights_reject_freq equidistant_point badlabels_rejection_percentage num_sigmas_reject_badlabels "
-    "notruth clip seen max_epochs".split()
+    "notruth clip seen max_epochs show_receptive_field".split()
 )
 
 # In real cfgs, and read by neither fork.
@@ -32,7 +32,7 @@ _SHAPING = re.compile(r"(from|layers|bias|mode|axis|num_keypoints|(stride|size|k
 
 _ALEXEYAB_KINDS = frozenset(
     "reorg3d local_avgpool local_avg sam scale_channels gaussian_yolo contrastive conv_lstm history implicit empty "
-    "silence".split()
+    "silence yolo4".split()
 )
 _ALEXEYAB_KEYS = frozenset(
     "letter_box mosaic mixup cutmix label_smooth_eps ema_alpha stride_x stride_y dilation antialiasing share_index cbn "

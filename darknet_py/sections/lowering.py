@@ -1,12 +1,14 @@
 """From a parsed cfg to a `Network`."""
 
+from dataclasses import replace
 from math import prod
 
-from darknet_py.cfg import Cfg, KeyReader
+from darknet_py.cfg import Cfg, KeyReader, parse_cfg
 from darknet_py.graph import Value, placeholder, walk
 from darknet_py.network import Conventions, Layer, Network, check_size
 from darknet_py.sections import keys
 from darknet_py.sections.builder import Builder
+from darknet_py.sections.dialects import DIALECTS, dialect_named
 from darknet_py.sections.registry import KINDS
 from darknet_py.support import limits
 from darknet_py.support.errors import ShapeError
@@ -15,6 +17,9 @@ from darknet_py.support.spelling import suggestion
 
 def lower(cfg: Cfg, conventions: Conventions) -> Network:
     """Run each section's definition. Raises `CfgError` with the line at fault, and allocates no weights."""
+    dialect = dialect_named(conventions.dialect)
+    if dialect.is_port:
+        cfg = replace(parse_cfg(cfg.text, cfg.path, last_key_wins=True), attachments=cfg.attachments)
     notes = list(cfg.notes)
     net = KeyReader(cfg.path, cfg.sections[0], notes)
     image, letterbox = _read_net(net)
@@ -25,7 +30,7 @@ def lower(cfg: Cfg, conventions: Conventions) -> Network:
     known = {image}
     stored_bytes = output_bytes = 0
     for _ in cfg.sections[1:]:
-        builder = Builder(cfg, image, layers, conventions, notes)
+        builder = Builder(cfg, image, layers, conventions, dialect, notes)
         layer = _build(builder, known)
         layers.append(layer)
         known.update(layer.values)
@@ -38,7 +43,7 @@ def lower(cfg: Cfg, conventions: Conventions) -> Network:
         ):
             if total > limit:
                 raise builder.error(f"takes the network past the limit of {limit:,} {what}")
-    return Network(cfg, conventions, image, tuple(layers), letterbox, tuple(notes))
+    return Network(cfg, conventions, image, tuple(layers), letterbox or dialect.is_port, tuple(notes), dialect.border)
 
 
 def _read_net(net: KeyReader) -> tuple[Value, bool]:
@@ -63,6 +68,8 @@ def _build(builder: Builder, known: set[Value]) -> Layer:
     if name in ("net", "network"):
         raise builder.error("can only be the first section")
     kinds = {**KINDS, **builder.dialect.sections}
+    if name not in kinds and (owners := [dialect.name for dialect in DIALECTS if name in dialect.sections]):
+        raise builder.error(f"is not a section of {builder.dialect.name}. If it is {owners[0]}'s, set that dialect")
     if name not in kinds:
         raise builder.error(
             f"is not a section of Darknet; one from another fork needs dn.register_section. {suggestion(name, kinds)}"

@@ -33,7 +33,7 @@ def iseg(layer: Builder) -> Value:
 def batchnorm(layer: Builder) -> Value:
     x = layer.input
     bias = layer.store("bn.bias", (x.channels,), 0, rows=None if layer.conventions.batchnorm_has_bias else 0)
-    return apply(ops.BatchNorm(), x, *store_statistics(layer, "", bias), name="bn")
+    return apply(ops.BatchNorm(layer.dialect.epsilon), x, *store_statistics(layer, "", bias), name="bn")
 
 
 @register_section("l2norm")

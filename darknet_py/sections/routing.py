@@ -35,9 +35,9 @@ def shortcut(layer: Builder) -> Value:
     own, *weights = _shortcut_weights(layer, 1 + len(sources), x.channels)
     y = x * own
     if alpha != 1:  # It scales only the cells that the source reaches.
-        y = y * (_line_up(sources[0] * 0 + (alpha - 1), x) + 1)
+        y = y * (line_up(sources[0] * 0 + (alpha - 1), x) + 1)
     for source, weight in zip(sources, weights, strict=True):
-        y = apply(ops.Residual(), y, _line_up(source, x) * weight * beta)
+        y = apply(ops.Residual(), y, line_up(source, x) * weight * beta)
     return layer.activate(y)
 
 
@@ -58,7 +58,7 @@ def scale_channels(layer: Builder) -> Value:
     return layer.activate(source * x)
 
 
-def _line_up(source: Value, x: Value) -> Value:
+def line_up(source: Value, x: Value) -> Value:
     """`source` in the shape of `x`: surplus channels are dropped and missing ones are zero."""
     source = source.slice(0, min(source.channels, x.channels))
     if source.shape[2:] != x.shape[2:]:

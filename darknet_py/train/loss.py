@@ -104,6 +104,8 @@ def _read_keys(reader: RecipeReader, layer: Layer) -> YoloKeys | RegionKeys | De
     options = reader.options(layer)
     if isinstance(layer.head, Region) and (layer.head.background or layer.head.coords > 4):
         raise options.error("cannot be trained with background=1 or with masks")
+    if isinstance(layer.head, Yolo) and layer.head.linear_sizes:
+        raise options.error("cannot be trained with representation=lin")
     if not isinstance(layer.head, Yolo):
         return reader.read(RegionKeys, layer) if isinstance(layer.head, Region) else reader.read(DetectionKeys, layer)
     keys = reader.read(YoloKeys, layer)

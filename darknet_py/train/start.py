@@ -8,14 +8,19 @@ from darknet_py import zoo
 from darknet_py.cfg import Cfg, read_cfg
 from darknet_py.heads import Region, Yolo
 from darknet_py.model import Model, assemble, open_model
+from darknet_py.model.dialect_choice import choose_dialect
 from darknet_py.model.names import Names, as_list, known_names
+from darknet_py.model.opening import open_weights
 from darknet_py.model.surgery import UNTRAINED_BIAS, with_class_count, with_net_keys
+from darknet_py.model.to_darknet import check_weights_file_is_enough, to_darknet_if_exact
 from darknet_py.pictures.resize import Size
 from darknet_py.sections import lower
+from darknet_py.sections.dialects import dialect_named
 from darknet_py.support.errors import DarknetError, DarknetWarning, WeightsError
 from darknet_py.support.files import StrPath
 from darknet_py.weights import Header, diagnosis
 from darknet_py.weights.bundle import is_bundle
+from darknet_py.weights.checkpoint import Checkpoint
 from darknet_py.weights.file import WeightsFile
 
 
@@ -33,8 +38,11 @@ def starting_model(
         return replace(model, arrays=dict(model.arrays), names=known_names(model, names))
     is_known = zoo.packaged_cfg(cfg) is not None
     cfg, weights = zoo.resolve(cfg, weights)
-    parsed, file = read_cfg(cfg), None if weights is None else WeightsFile(weights)
-    model = assemble(parsed, None, dialect or (file.header.dialect if file else None), seed=seed)
+    parsed, file = read_cfg(cfg), open_weights(weights)
+    guess = choose_dialect(parsed, file, dialect)
+    if dialect_named(guess.dialect).is_port:
+        say(f"The dialect is {guess.dialect}, because {guess.reason}.")
+    model = assemble(parsed, None, guess.dialect, seed=seed)
     if names is not None and (count := len(as_list(names))) != model.network.classes and model.network.heads:
         if not is_known:
             raise DarknetError(
@@ -57,7 +65,9 @@ def starting_model(
 
 def as_trained(model: Model, size: Size | None) -> Model:
     """At the size to train at, and with today's header and layout, whatever the file that it came from had."""
+    model = to_darknet_if_exact(model)  # A port's run is then saved as files that Darknet reads rightly.
     network = model.network
+    check_weights_file_is_enough(network)
     if size:
         network.shapes(size)
         network = with_net_keys(network, width=size[0], height=size[1])
@@ -66,15 +76,15 @@ def as_trained(model: Model, size: Size | None) -> Model:
 
 
 def _with_weights(
-    cfg: Cfg, file: WeightsFile | None, dialect: str | None, seed: int, say: Callable[[str], None]
+    cfg: Cfg, file: WeightsFile | Checkpoint | None, dialect: str | None, seed: int, say: Callable[[str], None]
 ) -> tuple[Model, set[int]]:
     """The model, and the layers of it that start fresh."""
-    blank = assemble(cfg, None, dialect or (file.header.dialect if file else None), seed=seed)
+    blank = assemble(cfg, None, choose_dialect(cfg, file, dialect).dialect, seed=seed)
     network = blank.network
     if file is None:
         say("Starting from scratch.")
         return blank, set(range(len(network.layers)))
-    floats = file.floats_after(file.header)
+    floats = file.floats if isinstance(file, Checkpoint) else file.floats_after(file.header)
     try:
         model = assemble(cfg, file, dialect, partial=True, seed=seed)
     except WeightsError:
@@ -86,6 +96,6 @@ def _with_weights(
         say(f"{file.path} is for {classes} classes, not {network.classes}: loaded everything but the heads.")
         arrays = {key: (blank if int(key.partition(".")[0]) in heads else source).arrays[key] for key in blank.arrays}
         return replace(blank, arrays=arrays), heads
-    loaded = diagnosis.whole_layers(network, floats) or len(network.layers)
+    loaded = (isinstance(file, WeightsFile) and diagnosis.whole_layers(network, floats)) or len(network.layers)
     say(f"Starting from {file.path}" + (f", a backbone of {loaded} layers." if loaded < len(network.layers) else "."))
     return model, set(range(loaded, len(network.layers)))

@@ -261,7 +261,7 @@ class _Run:
         """A run that goes on replaces its best weights only with ones that are better on today's data."""
         history = self.history
         with suppress(WeightsError), warnings.catch_warnings(action="ignore", category=DarknetWarning):
-            best = assemble(self.model.network.cfg, WeightsFile(self.files.best), self.options.dialect)
+            best = assemble(self.model.network.cfg, WeightsFile(self.files.best), self.model.network.dialect)
             self.to_beat = self._score(best)
             if history.best is None or abs(self.to_beat - history.best) > _SAME_SCORE:
                 self.say(f"The best weights so far score {self.to_beat:.4f} on this data.")

@@ -21,7 +21,8 @@ class Header:
     @property
     def dialect(self) -> str | None:
         """The fork that writes this version. Older versions come from either."""
-        return next((dialect.name for dialect in DIALECTS if dialect.header_version == self.version), None)
+        forks = (dialect for dialect in DIALECTS if not dialect.is_port)
+        return next((fork.name for fork in forks if fork.header_version == self.version), None)
 
     @property
     def transposed(self) -> bool:

@@ -23,7 +23,7 @@ from darknet_py.weights import Header
 _OTHER_FILES = {
     b"<": "an HTML page, which the server sent in place of the file; download it again",
     b"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
-    b"PK\x03\x04": "a zip archive or a PyTorch checkpoint",
+    b"PK\x03\x04": "a zip archive, or a PyTorch checkpoint, which must be given by its path",
     b"\xff\xd8\xff": "a JPEG picture. The order of the arguments is CFG WEIGHTS SOURCE",
     b"\x89PNG": "a PNG picture. The order of the arguments is CFG WEIGHTS SOURCE",
 }

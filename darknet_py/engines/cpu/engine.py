@@ -13,7 +13,7 @@ from darknet_py.engines.cpu.input import JOB_WORDS, NO_INPUT, InputJob
 from darknet_py.engines.cpu.planner import MOST_CHANNELS, Plan
 from darknet_py.engines.cpu.processor import Processor, host
 from darknet_py.engines.cpu.program import address, aligned_zeros
-from darknet_py.pictures.resize import BORDER, Fit
+from darknet_py.pictures.resize import Fit
 from darknet_py.support.arrays import Array
 from darknet_py.support.errors import ShapeError
 
@@ -127,7 +127,7 @@ class TunedEngine(Engine):
     def _resize(self, pixels: Array, fit: Fit, arena: Array) -> object:
         image, (columns, rows) = self._plan.image, fit.taps()
         if fit.scaled != fit.target:
-            image.view(arena)[...] = BORDER
+            image.view(arena)[...] = fit.border
         job = InputJob(
             image.offsets[rows.start, columns.start],
             width=len(columns.near),

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from darknet_py.pictures.resize import BORDER, Fit
+from darknet_py.pictures.resize import Fit
 from darknet_py.support.arrays import Array
 
 _MOST_TABLES = 512
@@ -21,6 +21,7 @@ class Picture(NamedTuple):
 
     pixels: Tensor
     taps: Tensor
+    border: float
 
 
 class Uploader:
@@ -30,12 +31,12 @@ class Uploader:
 
     def picture(self, pixels: Array | Tensor, fit: Fit) -> Picture:
         if isinstance(pixels, Tensor):
-            return Picture(pixels.to(self._device), self._taps(fit))
+            return Picture(pixels.to(self._device), self._taps(fit), fit.border)
         if not fit.has_needed_rows_only and len(pixels) > 4 * fit.target[1]:
             pixels, fit = pixels[fit.needed_rows], replace(fit, has_needed_rows_only=True)
         if pixels.strides[2] < 0:  # OpenCV's `frame[..., ::-1]`, which NumPy would copy byte by byte.
-            return Picture(self.array(pixels[..., ::-1]).flip(2), self._taps(fit))
-        return Picture(self.array(pixels), self._taps(fit))
+            return Picture(self.array(pixels[..., ::-1]).flip(2), self._taps(fit), fit.border)
+        return Picture(self.array(pixels), self._taps(fit), fit.border)
 
     def array(self, array: Array) -> Tensor:
         """Through pinned memory, from which the card copies while the host goes on."""
@@ -66,4 +67,4 @@ def resize(picture: Picture, out: Tensor) -> None:
     upper, lower = torch.lerp(corners[:, 0], corners[:, 1], columns[:, 2:].float())
     blended = torch.lerp(upper, lower, rows[:, None, 2:].float()) / 255
     inside = (rows[:, None, :1] >= 0) & (columns[:, :1] >= 0)
-    out.copy_(torch.where(inside, blended, BORDER).permute(2, 0, 1))
+    out.copy_(torch.where(inside, blended, picture.border).permute(2, 0, 1))

@@ -7,7 +7,6 @@ from torch import Tensor
 from darknet_py.engines.device.fused.formula import divide
 from darknet_py.engines.device.fused.launch import kernel
 from darknet_py.engines.device.pictures import Picture
-from darknet_py.pictures.resize import BORDER
 
 _BLOCK = 512
 
@@ -15,7 +14,9 @@ _BLOCK = 512
 def resize(picture: Picture, out: Tensor) -> None:
     """`out` is (channels, height, width), with its channels side by side."""
     grid = (triton.cdiv(out.numel(), _BLOCK),)
-    _resize[grid](picture.pixels, picture.taps, out, *picture.pixels.stride(), *out.shape, BORDER, _BLOCK)
+    _resize[grid](
+        picture.pixels, picture.taps, out, *picture.pixels.stride(), *out.shape, float(picture.border), _BLOCK
+    )
 
 
 @kernel
