@@ -83,7 +83,8 @@ class Head(ABC):
 class Yolo(Head):
     """Anchors are in input pixels; `mask` picks them from `all_anchors`. With `new_coords`, its input is squashed.
 
-    With `linear_sizes`, an input above 0 is itself the size in anchors.
+    With `linear_sizes`, an input above 0 is itself the size in anchors. With `squashes_sizes`, it decodes the logistic
+    function of its input as `new_coords` would. With `has_certain_class`, the probability of its one class is 1.
     """
 
     mask: tuple[int, ...]
@@ -91,18 +92,24 @@ class Yolo(Head):
     scale_x_y: float = 1.0
     new_coords: bool = False
     linear_sizes: bool = False
+    squashes_sizes: bool = False
+    has_certain_class: bool = False
 
     def objectness(self, slots: Value) -> Value:
         return self._squash(slots.slice(self.coords, self.coords + 1))
 
     def probabilities(self, slots: Value) -> Value:
-        return self._squash(slots.slice(self.coords + 1))
+        probabilities = self._squash(slots.slice(self.coords + 1))
+        return probabilities * 0 + 1 if self.has_certain_class else probabilities
 
     def boxes(self, slots: Value, place: Place) -> tuple[Value, Value]:
-        size = slots.slice(2, 4)
-        factor = size * size * 4 if self.new_coords else size.exp()
-        if self.linear_sizes:
+        size = slots.slice(2, 4).sigmoid() if self.squashes_sizes else slots.slice(2, 4)
+        if self.new_coords or self.squashes_sizes:
+            factor = size * size * 4
+        elif self.linear_sizes:
             factor = size.maximum(0) + size.minimum(0).exp() * (1 - size.step())
+        else:
+            factor = size.exp()
         return (self._offset(slots.slice(0, 2)) + place.cell) * (place.image / place.grid), factor * place.anchor
 
     def activated(self, slots: Value) -> Value:

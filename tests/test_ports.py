@@ -236,15 +236,26 @@ def test_training_learns_and_its_files_are_the_trained_network(port):
     torch.testing.assert_close(dn.load("run/model.cfg", "run/last.weights")(x), result.model(x), rtol=1e-3, atol=1e-3)
 
 
+def test_the_loss_of_a_port_is_that_of_its_plain_form():
+    port = load("scaled_yolov4")
+    port.export("plain.cfg")
+    gradients = []
+    for model in (port, dn.load("plain.cfg", "plain.weights")):
+        x = torch.from_numpy(input_of("scaled_yolov4")).requires_grad_()
+        dn.Loss(model)(model(x, raw=True), [torch.tensor([[1, 0.5, 0.5, 0.3, 0.4]])]).backward()
+        gradients.append(x.grad / x.grad.abs().max())
+    torch.testing.assert_close(*gradients, atol=2e-3, rtol=0)
+
+
 def test_training_takes_a_checkpoint_with_other_classes():
     cfg, checkpoint = files("ultralytics2019")
     Path("set").mkdir()
     Image.fromarray(picture(96, 64)).save("set/a.png")
     Path("set/a.txt").write_text("0 0.5 0.5 0.3 0.4")
-    Path("one.cfg").write_text(cfg.read_text().replace("classes=3", "classes=1").replace("filters=24", "filters=18"))
+    Path("one.cfg").write_text(cfg.read_text().replace("classes=2", "classes=1").replace("filters=21", "filters=18"))
     said = []
     train("one.cfg", checkpoint, data="set", output="run", iterations=1, batch=2, say=said.append)
-    assert any("is for 3 classes, not 1" in line for line in said)
+    assert any("is for 2 classes, not 1" in line for line in said)
 
 
 @needs_corpus

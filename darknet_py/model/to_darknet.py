@@ -13,13 +13,14 @@ from darknet_py.network import Conventions, Layer, Network
 from darknet_py.sections import lower
 from darknet_py.sections.activations import ACTIVATIONS
 from darknet_py.sections.dialects import ALEXEYAB, dialect_named
-from darknet_py.sections.ports import CERTAIN_LOGIT
 from darknet_py.support.arrays import Array
 from darknet_py.support.errors import DarknetError
 from darknet_py.weights import Header
 
 # For a port's own activations, Darknet's nearest.
 _NEAREST = {"h_swish": "swish"}
+# Its logistic function is 1 in float32.
+_CERTAIN_LOGIT = 20.0
 _FOLDED = ("implicit_add", "implicit_mul", "shift_channels", "control_channels")
 
 
@@ -189,16 +190,18 @@ class _Converter:
             self._transform_last_convolution(layer, array.ravel(), 0)
 
     def _yolo(self, layer: Layer) -> None:
-        head, dialect = layer.head, dialect_named(self._network.dialect)
+        head = layer.head
         assert isinstance(head, Yolo)
-        if dialect.trusts_a_single_class and head.classes == 1:
+        if head.has_certain_class:
             is_class = head.class_of_inputs() >= 0
-            self._transform_last_convolution(layer, ~is_class, is_class * CERTAIN_LOGIT)
-        if dialect.squashes_heads:
+            self._transform_last_convolution(layer, ~is_class, is_class * _CERTAIN_LOGIT)
+        if head.squashes_sizes:
             self._last_convolution(layer).keys["activation"] = "logistic"
         keys = {key: value for key, value in self._keys(layer).items() if key not in ("nms_kind", "beta_nms")}
         self._sections.append(
-            _Section("yolo", {**keys, "scale_x_y": head.scale_x_y, "new_coords": int(head.new_coords)})
+            _Section(
+                "yolo", {**keys, "scale_x_y": head.scale_x_y, "new_coords": int(head.new_coords or head.squashes_sizes)}
+            )
         )
 
     # Helpers

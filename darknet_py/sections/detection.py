@@ -102,9 +102,8 @@ def _anchors(layer: Builder, count: int) -> list[tuple[float, float]]:
     return list(zip(values[::2], values[1::2], strict=False))
 
 
-def decode(layer: Builder, head: Head, x: Value | None = None) -> Value:
-    """`x` takes the place of the section's input."""
-    x, needed = x or layer.input, len(head.anchors) * head.entries
+def decode(layer: Builder, head: Head) -> Value:
+    x, needed = layer.input, len(head.anchors) * head.entries
     if x.channels != needed and not isinstance(head, Detection):
         where = f"on line {layer.earlier[-1].line}" if layer.earlier else "before it"
         raise layer.error(

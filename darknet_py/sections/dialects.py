@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from darknet_py.graph.ops import BATCH_NORM_EPSILON
 from darknet_py.pictures.resize import BORDER
 from darknet_py.sections import ports
-from darknet_py.sections.registry import SectionKind
+from darknet_py.sections.registry import KINDS, SectionKind
 from darknet_py.support.errors import DarknetError
 from darknet_py.support.spelling import suggestion
 
@@ -46,11 +46,15 @@ class Dialect:
     always_pads: bool = False
     reads_groups: bool = True
     weighs_shortcuts: bool = False
-    # Whether [yolo] applies the logistic function to all its inputs, and then decodes as with new_coords=1.
-    squashes_heads: bool = False
+    # Whether [yolo] applies the logistic function to its sizes too, and decodes as with new_coords=1 and scale_x_y=2.
+    squashes_sizes: bool = False
     reads_new_coords: bool = False
     # Whether the class probability is 1 when there is only one class.
     trusts_a_single_class: bool = False
+
+    @property
+    def kinds(self) -> Mapping[str, SectionKind]:
+        return {**KINDS, **self.sections}
 
 
 ALEXEYAB = Dialect(
@@ -101,7 +105,7 @@ DIALECTS = [
         name="wongkinyiu",
         sections=ports.WONGKINYIU,
         activations=(*_ULTRALYTICS.activations, "silu", "logistic"),
-        squashes_heads=True,
+        squashes_sizes=True,
     ),
     replace(_PORT, name="ultralytics-2019", header_version=(0, 0, 0), activations=("leaky",), reads_groups=False),
     replace(_PORT, name="tanluren", reads_groups=False, trusts_a_single_class=True),

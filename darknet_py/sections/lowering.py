@@ -9,7 +9,6 @@ from darknet_py.network import Conventions, Layer, Network, check_size
 from darknet_py.sections import keys
 from darknet_py.sections.builder import Builder
 from darknet_py.sections.dialects import DIALECTS, dialect_named
-from darknet_py.sections.registry import KINDS
 from darknet_py.support import limits
 from darknet_py.support.errors import ShapeError
 from darknet_py.support.spelling import suggestion
@@ -67,7 +66,7 @@ def _build(builder: Builder, known: set[Value]) -> Layer:
     name = builder.section.kind
     if name in ("net", "network"):
         raise builder.error("can only be the first section")
-    kinds = {**KINDS, **builder.dialect.sections}
+    kinds = builder.dialect.kinds
     if name not in kinds and (owners := [dialect.name for dialect in DIALECTS if name in dialect.sections]):
         raise builder.error(f"is not a section of {builder.dialect.name}. If it is {owners[0]}'s, set that dialect")
     if name not in kinds:

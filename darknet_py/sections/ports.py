@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from darknet_py.graph import HEIGHT, WIDTH, Value, apply, concat, constant, ops
+from darknet_py.graph import HEIGHT, WIDTH, Value, apply, concat, ops
 from darknet_py.heads import Yolo
 from darknet_py.sections.activations import ACTIVATIONS, FOREIGN_NAMES, named_formula
 from darknet_py.sections.builder import Builder
@@ -12,9 +10,6 @@ from darknet_py.sections.convolution import plain_convolution
 from darknet_py.sections.detection import YOLO_TRAINING_KEYS, decode, yolo_options
 from darknet_py.sections.registry import Definition, SectionKind
 from darknet_py.sections.routing import line_up
-
-# Its logistic function is 1 in float32.
-CERTAIN_LOGIT = 20.0
 
 
 def _hard_sigmoid(x: Value) -> Value:
@@ -24,8 +19,14 @@ def _hard_sigmoid(x: Value) -> Value:
 _ACTIVATIONS = {"h_swish": named_formula("h_swish", lambda x: x * _hard_sigmoid(x))}
 
 
-def _kind(name: str, define: Definition, inert: str = "") -> dict[str, SectionKind]:
-    return {name: SectionKind((name,), define, frozenset(inert.split()))}
+def _kind(name: str, define: Definition, ignored: str = "", inert: str = "") -> dict[str, SectionKind]:
+    """`ignored` keys mean something in Darknet, but perhaps not here. `inert` ones are for training."""
+
+    def define_and_ignore(layer: Builder) -> Value:
+        layer.asked.update(ignored.split())
+        return define(layer)
+
+    return {name: SectionKind((name,), define_and_ignore, frozenset(inert.split()))}
 
 
 def _activate(layer: Builder, x: Value) -> Value:
@@ -72,15 +73,15 @@ def _shortcut(layer: Builder) -> Value:
 
 
 def _yolo(layer: Builder) -> Value:
-    x, head = layer.input, replace(Yolo(**yolo_options(layer)), scale_x_y=1.0, distance_power=None)
-    if layer.dialect.squashes_heads:
-        x, head = x.sigmoid(), replace(head, new_coords=True, scale_x_y=2.0)
-    elif layer.dialect.reads_new_coords:
-        head = replace(head, new_coords="new_coords" in layer)
-    if layer.dialect.trusts_a_single_class and head.classes == 1 and x.channels == len(head.class_of_inputs()):
-        is_class = (head.class_of_inputs() >= 0).astype(np.float32).reshape(1, -1, 1, 1)
-        x = x * constant(1 - is_class) + constant(is_class * CERTAIN_LOGIT)
-    return decode(layer, head, x)
+    dialect = layer.dialect
+    head = replace(
+        Yolo(**yolo_options(layer)),
+        scale_x_y=2.0 if dialect.squashes_sizes else 1.0,
+        distance_power=None,
+        new_coords=dialect.reads_new_coords and "new_coords" in layer,
+        squashes_sizes=dialect.squashes_sizes,
+    )
+    return decode(layer, replace(head, has_certain_class=dialect.trusts_a_single_class and head.classes == 1))
 
 
 def _first_halves(layer: Builder) -> Value:
@@ -127,7 +128,7 @@ EVERY_PORT = {
     **_kind("convolutional", _convolutional, "pad groups"),
     **_kind("maxpool", _maxpool),
     **_kind("shortcut", _shortcut, "activation weights_type weights_normalization"),
-    **_kind("yolo", _yolo, f"{YOLO_TRAINING_KEYS} new_coords"),
+    **_kind("yolo", _yolo, "new_coords", inert=YOLO_TRAINING_KEYS),
 }
 ULTRALYTICS = {**EVERY_PORT, **_kind("route_lhalf", _first_halves)}
 WONGKINYIU = {

@@ -43,6 +43,7 @@ class Loss:
         """
         if isinstance(raw, Tensor) or len(raw) != len(self._layers):
             raise DarknetError("the loss takes the list that model(x, raw=True) returns")
+        raw = [x.sigmoid() if _squashes(layer) else x for layer, x in zip(self._layers, raw, strict=True)]
         with torch.no_grad():
             inputs = [x.detach().float() for x in raw]
             if self._keys:
@@ -62,7 +63,8 @@ class Loss:
         if isinstance(layer.head, Yolo):
             assert layer.head_input
             pixels = size or [self._network.input.shape[n] * x.shape[n] / layer.head_input.shape[n] for n in (3, 2)]
-            yolo = YoloDeltas(layer.head, keys, x, truths, x.new_tensor(pixels))
+            head = replace(layer.head, new_coords=True) if _squashes(layer) else layer.head
+            yolo = YoloDeltas(head, keys, x, truths, x.new_tensor(pixels))
             return yolo.result, yolo.cost
         if isinstance(layer.head, Region):
             delta = region_deltas(layer.head, keys, x, truths, seen)
@@ -98,6 +100,11 @@ class Loss:
             return (self._weight * errors.view(x.shape),), errors.square().sum()
         wanted = targets * (1 - self._smoothing) + (1 - targets) * self._smoothing / max(1, classes - 1)
         return (self._weight * (wanted - logits.softmax(1)).view(x.shape),), -(wanted * logits.log_softmax(1)).sum()
+
+
+def _squashes(layer: Layer) -> bool:
+    """Whether its loss is that of a logistic activation followed by a head with new_coords=1."""
+    return isinstance(layer.head, Yolo) and layer.head.squashes_sizes
 
 
 def _read_keys(reader: RecipeReader, layer: Layer) -> YoloKeys | RegionKeys | DetectionKeys:

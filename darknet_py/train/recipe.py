@@ -11,7 +11,7 @@ import numpy as np
 from darknet_py.cfg import KeyReader, Note
 from darknet_py.network import Layer, Network
 from darknet_py.sections import keys
-from darknet_py.sections.registry import KINDS
+from darknet_py.sections.dialects import dialect_named
 
 T = TypeVar("T")
 
@@ -195,8 +195,9 @@ class RecipeReader:
             say(f"These keys are not honoured: {', '.join(unread)}")
 
     def _unread(self) -> Iterator[str]:
+        kinds = dialect_named(self._network.dialect).kinds
         for index, options in enumerate(self._sections):
-            inert = KINDS[options.section.kind].inert | keys.ANY_LAYER if index else keys.NET
+            inert = kinds[options.section.kind].inert | keys.ANY_LAYER if index else keys.NET
             for key, option in options.section.options.items():
                 if key in inert - _HARMLESS - options.asked and option.value.strip("0."):
                     yield f"{key}={option.value}"
