@@ -42,7 +42,7 @@ def test_gives_the_clean_files_result(how):
     [
         ("[conv] activation=leeky", r"model.cfg:6: .*leeky.*would have used relu.*Did you mean leaky\?"),
         ("[convolutionl]", r"model.cfg:5: .*Did you mean convolutional\?"),
-        ("[conv] filters=3 group=3", r"model.cfg:7: .*group.*Did you mean groups=\?"),
+        ("[conv] filters=3 grups=3", r"model.cfg:7: .*grups.*Did you mean groups=\?"),
         ("[conv] stride=1 strideW=2", r"model.cfg:7: .*strideW"),
         ("[conv] batch_normalise=1", r"model.cfg:6: .*Did you mean batch_normalize=\?"),
         ("[conv] filters:4", r"model.cfg:6: .*Did you mean filters=\?"),
@@ -58,7 +58,6 @@ def test_gives_the_clean_files_result(how):
         ("[conv] size=3 dilation=2", r"model.cfg:7: .*pad=1"),
         ("[conv] size=33", r"model.cfg:5: .*does not fit"),
         ("[conv] filters=0", r"model.cfg:6: .*1 to"),
-        ("[reorg]", r"model.cfg:5: .*stride="),
         ("[softmax] tree=data/none.tree", r"model.cfg:6: .*none.tree"),
         ("[conv] filters=2000000000", r"model.cfg:5: .*limit"),
         ("[conv] filters=99999999999999999999", r"model.cfg:6: .*limit"),
@@ -135,12 +134,18 @@ def test_route_groups_split_each_source():
     assert run(layers, x).ravel().tolist() == [2, 3, 20, 30]
 
 
+def test_darknets_reorg_needs_a_stride():
+    with pytest.raises(dn.DarknetError, match=r"model.cfg:5: .*stride="):
+        dn.load(write_cfg("[reorg]"), dialect="alexeyab")
+
+
 @needs_corpus
 @ignore_warnings
 @pytest.mark.parametrize("cfg", sorted(SHARED.glob("foreign/*.cfg")), ids=lambda path: path.stem)
-def test_foreign_cfg_is_refused_at_its_line_unless_it_is_darknet(cfg):
-    if cfg.stem.endswith(("yolov4_csp_x", "mcmot")):
-        assert len(open_model(cfg).network.heads) == 3
+def test_foreign_cfg_is_refused_at_its_line_unless_we_know_its_dialect(cfg):
+    heads = {"mcmot": 3, "yolov4_csp_x": 3, "yolor_csp": 3, "yolor_p6": 4, "yolov4-tiny": 2}
+    if known := [count for ending, count in heads.items() if cfg.stem.endswith(ending)]:
+        assert [len(open_model(cfg).network.heads)] == known
     else:
         with pytest.raises(dn.DarknetError, match=re.escape(cfg.name) + r":\d+: "):
             open_model(cfg)

@@ -103,14 +103,18 @@ def _fit(cfg: Cfg, conventions: Conventions, file: WeightsFile, partial: bool) -
         floats = file.floats_after(header)
         for network in networks:
             if floats == network.floats_in_file or (partial and diagnosis.whole_layers(network, floats)):
-                if header is not file.header and header.version != dialect_named(conventions.dialect).header_version:
-                    ports = [dialect.name for dialect in DIALECTS if dialect.header_version == header.version]
-                    hint = f". If it is from {' or '.join(ports)}, set that dialect" if not any(header.version) else ""
-                    warn(
-                        f"{file.path}: its header has {len(bytes(header))} bytes, which is wrong for its version{hint}"
-                    )
+                if header is not file.header:
+                    _check_header_length(file.path, header, conventions.dialect)
                 return network, header
     raise WeightsError(diagnosis.explain(networks[0], file))
+
+
+def _check_header_length(path: Path, header: Header, dialect: str) -> None:
+    """For a header whose length does not fit its version. Some ports always write such a one."""
+    ports = [port.name for port in DIALECTS if port.is_port and port.header_version == header.version]
+    if dialect not in ports:
+        hint = f". If it is from {' or '.join(ports)}, set that dialect" if ports else ""
+        warn(f"{path}: its header has {len(bytes(header))} bytes, which is wrong for its version{hint}")
 
 
 def _check_weights_file(network: Network, file: WeightsFile, is_dialect_known: bool) -> None:

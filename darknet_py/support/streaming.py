@@ -1,10 +1,12 @@
 """Doing a sequence of jobs on several threads, with the results in order and only a few in memory.
 
 `concurrent.futures` refuses work once the main thread has ended, and Ctrl-C can leave its locks held, as it can those
-of `threading.Semaphore` and `Condition`. Plain locks and `SimpleQueue` have neither fault.
+of `threading.Semaphore`, `Condition` and `Thread.start`. Plain locks, `SimpleQueue` and `start_new_thread` have
+neither fault.
 """
 
 import threading
+from _thread import start_new_thread
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
@@ -81,9 +83,10 @@ def overlapped(jobs: Iterable[Callable[[], T]], workers: int) -> Generator[Task[
     result must not wait for it.
     """
     started, may_go_on = SimpleQueue[Task[T] | BaseException | None](), SimpleQueue[bool]()
-    pool = _Workers(workers)
+    pool, feeding, stopped = _Workers(workers), threading.RLock(), False
 
     def feed() -> None:
+        feeding.acquire()
         try:
             for number, task in enumerate(map(Task, jobs)):
                 pool.add(task.run)
@@ -93,10 +96,11 @@ def overlapped(jobs: Iterable[Callable[[], T]], workers: int) -> Generator[Task[
             started.put(None)
         except BaseException as error:
             started.put(error)
+        finally:
+            feeding.release()
 
-    feeder, stopped = threading.Thread(target=feed, daemon=True), False
     try:
-        feeder.start()
+        start_new_thread(feed, ())
         while (item := started.get()) is not None:
             if isinstance(item, BaseException):
                 raise item
@@ -106,8 +110,8 @@ def overlapped(jobs: Iterable[Callable[[], T]], workers: int) -> Generator[Task[
         stopped = True
         may_go_on.put(False)
         pool.close()
-        if feeder.is_alive() and feeder is not threading.current_thread():
-            feeder.join(timeout=0.5)  # Long enough to close a video, but not to wait for input.
+        if feeding.acquire(timeout=0.5):  # Long enough to close a video, but not to wait for input.
+            feeding.release()
 
 
 def parallel_map(function: Callable[[S], T], items: Iterable[S], workers: int) -> list[T]:

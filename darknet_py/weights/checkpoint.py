@@ -154,5 +154,5 @@ def _load(path: Path) -> Mapping[str, Any]:
     except Exception as error:  # A damaged pickle can fail in any way.
         if is_out_of_memory(error):
             raise
-        raise WeightsError(f"{path}: a zip archive or a damaged checkpoint, which torch cannot read") from error
+        raise WeightsError(f"{path}: a zip archive, or a damaged PyTorch checkpoint") from error
     return content if isinstance(content, Mapping) else {}

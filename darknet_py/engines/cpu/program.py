@@ -3,7 +3,7 @@
 import ctypes
 import os
 import sys
-import threading
+from _thread import start_new_thread
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
@@ -116,14 +116,13 @@ class _Helpers:
 
     def __init__(self) -> None:
         self._jobs = SimpleQueue[tuple[Callable[[], None], object]]()
-        self._threads: list[threading.Thread] = []
+        self._count = 0
 
     def start(self, jobs: list[Callable[[], None]], inputs: object) -> None:
         """`inputs` are kept alive until the jobs have run."""
-        while len(self._threads) < len(jobs):
-            thread = threading.Thread(target=self._help, name="darknet-py", daemon=True)
-            thread.start()
-            self._threads.append(thread)
+        while self._count < len(jobs):
+            start_new_thread(self._help, ())  # `Thread.start` is not safe from Ctrl-C.
+            self._count += 1
         for job in jobs:
             self._jobs.put((job, inputs))
 
