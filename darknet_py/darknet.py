@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from darknet_py.datasets.data_file import DataFile
-from darknet_py.engines import Settings, numbered_device
+from darknet_py.engines import Settings
 from darknet_py.engines.base import State
 from darknet_py.model.names import fit_names, read_names
 from darknet_py.pictures import drawing
@@ -24,7 +24,6 @@ from darknet_py.support.errors import DarknetError
 Text = str | bytes | os.PathLike[str]
 Found = tuple[str, Any, tuple[float, float, float, float]]
 _FLOATS = ctypes.POINTER(ctypes.c_float)
-_settings = Settings()
 
 
 class IMAGE(ctypes.Structure):
@@ -71,14 +70,8 @@ class LoadedNetwork:
 # Networks
 
 
-def set_gpu(index: int) -> None:
-    """For the networks that are loaded from now on."""
-    global _settings
-    _settings = Settings(device=numbered_device(index))
-
-
 def load_net(cfg: Text, weights: Text, clear: int = 0, batch: int = 1) -> LoadedNetwork:
-    predictor = Predictor(os.fsdecode(cfg), os.fsdecode(weights), None, None, None, None, _settings)
+    predictor = Predictor(os.fsdecode(cfg), os.fsdecode(weights), None, None, None, None, Settings())
     return LoadedNetwork(predictor)
 
 
@@ -108,10 +101,10 @@ def network_height(net: LoadedNetwork) -> int:
 
 
 def _do_nothing(*arguments: object) -> None:
-    """Python frees what is no longer used."""
+    """Python frees what is no longer used, and the engine picks the device."""
 
 
-free_image = free_detections = free_batch_detections = free_network_ptr = _do_nothing
+free_image = free_detections = free_batch_detections = free_network_ptr = set_gpu = _do_nothing
 
 
 # Images

@@ -1,14 +1,9 @@
-import os
 import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from darknet_py.engines.choice import has_gpu_driver
-
 sys.modules["openvino_telemetry"] = None  # Importing OpenVINO would report its use.
-if not has_gpu_driver():
-    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this once, when it is imported.
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

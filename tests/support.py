@@ -1,6 +1,5 @@
 """Small models for tests, written into the working directory."""
 
-import os
 import struct
 import sys
 from pathlib import Path
@@ -22,7 +21,6 @@ EVERY_ENGINE = [engine for engine in ENGINES if engine != "auto"]
 
 needs_corpus = pytest.mark.skipif(not SHARED.is_dir(), reason="the conformance corpus is not beside this checkout")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
-needs_interpreter = pytest.mark.skipif("TRITON_INTERPRET" not in os.environ, reason="the kernels run on the GPU here")
 ignore_warnings = pytest.mark.filterwarnings("ignore::darknet_py.DarknetWarning")
 
 SMALL_DETECTOR = """

@@ -8,7 +8,7 @@ from darknet_py.cli.operands import Job, runtime
 
 def run(args: Namespace) -> int:
     job = Job(args)
-    classifier = Classifier(job.model, **runtime(args, job.model, job.pictures))
+    classifier = Classifier(job.model, **runtime(args, job.pictures))
     with closing(classifier.stream(job.sources, args.top, on_error=job.report)) as results:
         for best in results:
             ranking = best.to_dict()

@@ -29,9 +29,7 @@ def run(args: Namespace) -> int:
 
 
 def _results(job: Job, args: Namespace) -> Generator[Detections, None, None]:
-    detector = Detector(
-        job.model, letterbox=args.letterbox, **runtime(args, job.model, None if args.tile else job.pictures)
-    )
+    detector = Detector(job.model, letterbox=args.letterbox, **runtime(args, None if args.tile else job.pictures))
     return detector.stream(
         job.sources,
         args.threshold,

@@ -26,7 +26,7 @@ def run(args: Namespace) -> int:
         results = Path(args.output, "detections.json")
         check_derived([*plot_paths(Path(args.output)), *([results] if with_coco else [])], [args.data])
 
-    detector = Detector(model, letterbox=args.letterbox, **runtime(args, model, len(dataset.samples)))
+    detector = Detector(model, letterbox=args.letterbox, **runtime(args, len(dataset.samples)))
     settings = {key: getattr(args, key) for key in ("iou", "threshold", "nms", "points")}
     evaluation = evaluate(detector, dataset, **settings, progress=partial(progress_bar, total=len(dataset.samples)))
     facts, saved = evaluation.to_dict(), []

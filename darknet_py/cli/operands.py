@@ -86,11 +86,10 @@ def at_most_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None]:
     return zoo.packaged_cfg(cfg) or cfg, operands[1] if operands[1:] else None
 
 
-def runtime(args: Namespace, model: Model, pictures: int | None) -> dict[str, Any]:
+def runtime(args: Namespace, pictures: int | None) -> dict[str, Any]:
     """The keywords that `Detector` and `Classifier` share."""
-    size = args.size or model.network.size
     given = Settings(args.engine, args.device, args.precision, args.threads)
-    return {"names": args.names, "size": size, **asdict(settings_for_job(model.network, size, given, pictures))}
+    return {"names": args.names, "size": args.size, **asdict(settings_for_job(given, pictures))}
 
 
 def _takes(cfg: StrPath, official: zoo.Official) -> bool:

@@ -40,11 +40,6 @@ class Engine(ABC):
     batch_size = 1
     takes_tensors = False
 
-    @property
-    def is_lost(self) -> bool:
-        """Whether it was started in a parent process, and cannot run in this one."""
-        return False
-
     @abstractmethod
     def forward(self, x: Array, state: State | None = None) -> tuple[list[Array], State]:
         """The network's raw outputs for a (N, C, H, W) float32 batch, and the state after it. None means zeros."""

@@ -16,16 +16,15 @@ from darknet_py.support.arrays import Array
 from darknet_py.support.errors import DarknetError
 
 
-def torch_device(name: str, free_bytes: int = 0) -> torch.device:
-    """`name` is auto, cpu, cuda or cuda:N. `auto` is the GPU if a kernel runs on it, and it has `free_bytes`."""
+def torch_device(name: str) -> torch.device:
+    """`name` is auto, cpu, cuda or cuda:N. `auto` is the GPU if a kernel runs on it."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", name):
         raise DarknetError(f"device is auto, cpu, cuda or cuda:N, not {name}")
     if name.startswith("cuda"):
         return _working_gpu(name)
     if name == "auto":
         with suppress(DarknetError):
-            if torch.cuda.mem_get_info(gpu := _working_gpu("cuda"))[0] >= free_bytes:
-                return gpu
+            return _working_gpu("cuda")
     return torch.device("cpu")
 
 

@@ -74,26 +74,6 @@ def split_groups(outputs: Sequence[Value], lanes: int) -> list[Value]:
     return rewrite(outputs, split)
 
 
-def chain_pools(outputs: Sequence[Value], inputs: Sequence[Value], largest: int) -> list[Value]:
-    """Write the wide max pools of an SPP block as chains of narrow ones, which they then share: 13 is 5 after 9."""
-    chains: dict[tuple[Value, int], Value] = {}
-
-    def pooled(x: Value, size: int) -> Value:
-        if (x, size) not in chains:
-            last = min(size, largest)
-            source = x if last == size else pooled(x, size - last + 1)
-            chains[x, size] = apply(ops.Pool("max", last, (1, 1), (last // 2, last // 2)), source)
-        return chains[x, size]
-
-    def chain(old: Value, new: Value) -> Value:
-        match new.op:
-            case ops.Pool("max", size, (1, 1), (before, after)) if before == after == (size - 1) / 2 <= 8 * largest:
-                return pooled(new.inputs[0], size)
-        return new
-
-    return rewrite(outputs, chain, given={value: value for value in inputs})
-
-
 def is_depthwise(conv: Value) -> bool:
     return isinstance(conv.op, ops.Conv) and 1 < conv.op.groups == conv.channels == conv.inputs[0].channels
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from darknet_py.engines import Engine, Settings, start_engine
 from darknet_py.engines.base import State
-from darknet_py.engines.choice import gpu_with_room, keep_lost
 from darknet_py.graph import Value
 from darknet_py.model import Model
 from darknet_py.model.summary import flops
@@ -20,8 +19,6 @@ from darknet_py.support.arrays import Array
 from darknet_py.support.errors import DarknetError, ShapeError
 from darknet_py.support.spelling import suggestion
 
-# By the numbers of `cv2.dnn.DNN_TARGET_CUDA` and `DNN_TARGET_CUDA_FP16`.
-_GPU_PRECISIONS = {6: "fp32", 7: "fp16"}
 # An engine has one input size, and a copy of the weights. A small model may keep more of them.
 _KEPT_WEIGHT_BYTES, _FEWEST_ENGINES, _MOST_ENGINES = 1 << 29, 4, 16
 
@@ -37,7 +34,7 @@ class Net:
         self._engines: dict[tuple[Size, tuple[Value, ...]], Engine] = {}
         room = _KEPT_WEIGHT_BYTES // (4 * model.network.floats_in_file + 1)
         self._most_engines = min(max(room, _FEWEST_ENGINES), _MOST_ENGINES)
-        self._target, self._seconds = 0, 0.0
+        self._seconds = 0.0
         self._input: Array | None = None
         self._states: dict[tuple[int, ...], State] = {}
 
@@ -126,13 +123,10 @@ class Net:
         return False
 
     def setPreferableTarget(self, targetId: int) -> None:
-        """A CUDA target takes the GPU if there is one that works. Any other runs on the CPU."""
-        if _GPU_PRECISIONS.get(targetId) != _GPU_PRECISIONS.get(self._target):
-            self._engines.clear()
-        self._target = targetId
+        """Every target runs on the CPU."""
 
     def setPreferableBackend(self, backendId: int) -> None:
-        """The target alone decides where it runs."""
+        """Every backend means the default engine."""
 
     def enableWinograd(self, useWinograd: bool) -> None:
         """The engine decides this for each layer."""
@@ -142,19 +136,14 @@ class Net:
 
     def _engine(self, size: Size, outputs: tuple[Value, ...]) -> Engine:
         engine = self._engines.pop((size, outputs), None)
-        if engine is None or keep_lost(engine):
+        if engine is None:
             if self._network.stored and not self._model.arrays:
                 raise DarknetError(f"{self._network.cfg.path} was read without its weights")
-            engine = start_engine(self._model, size, self._settings(), outputs=outputs)
+            engine = start_engine(self._model, size, Settings(threads=original.threads()), outputs=outputs)
         self._engines[size, outputs] = engine  # The one used longest ago is now first.
         if len(self._engines) > self._most_engines:
             del self._engines[next(iter(self._engines))]
         return engine
-
-    def _settings(self) -> Settings:
-        device = gpu_with_room(self._network) if self._target in _GPU_PRECISIONS else "cpu"
-        precision = "fp32" if device == "cpu" else _GPU_PRECISIONS[self._target]
-        return Settings(device=device, precision=precision, threads=original.threads())
 
 
 def _formed(layer: NetLayer, x: Array, size: Size, with_nms: bool) -> Array:

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, cast
 import numpy as np
 from PIL import Image
 
-from darknet_py.engines import Engine, Settings, start_engine
+from darknet_py.engines import Settings, start_engine
 from darknet_py.engines.base import State
-from darknet_py.engines.choice import keep_lost
 from darknet_py.model import Model, open_model
 from darknet_py.model.names import Names, class_names
 from darknet_py.network import Network
@@ -77,15 +76,9 @@ class Predictor:
         self.names = class_names(model, names)
         self.size = self.network.size if size is None else as_size(size, "size")
         self.rule, self._letterbox = self.network.resize_rule(letterbox), letterbox
-        self._engine = start_engine(model, self.size, settings, module)
+        self.engine = start_engine(model, self.size, settings, module)
         self.find_candidates = CandidateFinder(self.network, self.size)
         self._arguments = cfg, weights, self.names, self.size, letterbox, dialect, settings
-
-    @property
-    def engine(self) -> Engine:
-        if keep_lost(self._engine):
-            Predictor.__init__(self, *self._arguments)
-        return self._engine
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._arguments

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from darknet_py.cli import report
 from darknet_py.cli.allocator import keep_freed_memory
-from darknet_py.cli.darknet.operands import action_of, data_and_model, given_or_typed, runtime
+from darknet_py.cli.darknet.operands import action_of, data_and_model, engine_for, given_or_typed
 from darknet_py.cli.progress import progress_bar
 from darknet_py.cli.signals import uninterrupted
 from darknet_py.compat import formats, valid
@@ -46,7 +46,7 @@ def _test(args: Namespace) -> int:
     check_derived([picture], [source])
     with ExitStack() as files:
         record = _recorder(files, args.out, args.operands)
-        detector = Detector(model, letterbox=args.letter_box or None, **runtime(args, model, 1 if source else None))
+        detector = Detector(model, letterbox=args.letter_box or None, engine=engine_for(1 if source else None))
         for path in given_or_typed(source):
             start = time.perf_counter()
             try:
@@ -70,7 +70,7 @@ def _test(args: Namespace) -> int:
 def _map(args: Namespace) -> int:
     data, model, _ = data_and_model(args)
     dataset = read_dataset(data, class_names(model, None))
-    detector = Detector(model, **runtime(args, model, len(dataset.samples)))
+    detector = Detector(model, engine=engine_for(len(dataset.samples)))
     progress = partial(progress_bar, total=len(dataset.samples))
     evaluation = evaluate(
         detector, dataset, iou=args.iou_thresh, threshold=args.thresh, nms=1, points=args.points, progress=progress
@@ -83,7 +83,7 @@ def _valid(args: Namespace) -> int:
     data, model, _ = data_and_model(args)
     pictures = listed_in(data.file("valid"))
     files = valid.ResultFiles(data, args.out, pictures, class_names(model, None))
-    detector = Detector(model, **runtime(args, model, len(pictures)))
+    detector = Detector(model, engine=engine_for(len(pictures)))
     files.write(progress_bar(detector.stream(pictures, valid.THRESHOLD, valid.NMS, on_error=refuse), len(pictures)))
     return 0
 
@@ -98,7 +98,7 @@ def _demo(args: Namespace) -> int:
     first_frame = max(earlier_frames, default=0) if is_live else 0
     if not is_live:
         check_derived(earlier_frames.values(), args.operands)
-    detector = Detector(model, letterbox=args.letter_box or None, **runtime(args, model, None))
+    detector = Detector(model, letterbox=args.letter_box or None)
     results = detector.stream(args.c if source is None else source, args.thresh, keep_pictures=True)
     files, video, start = ExitStack(), None, time.perf_counter()
     last = start

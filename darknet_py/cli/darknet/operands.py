@@ -2,13 +2,12 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 from darknet_py.cli.arguments import DARKNET_COMMANDS
 from darknet_py.cli.operands import lines_of_input, trained_model
 from darknet_py.datasets.data_file import DataFile
-from darknet_py.engines import Settings, numbered_device, settings_for_job
+from darknet_py.engines import Settings, settings_for_job
 from darknet_py.model import Model
 from darknet_py.model.names import class_names
 from darknet_py.support.errors import DarknetError
@@ -45,7 +44,5 @@ def given_or_typed(source: str | None) -> Iterator[str]:
         print("Enter Image Path: ", end="", flush=True)
 
 
-def runtime(args: Namespace, model: Model, pictures: int | None) -> dict[str, Any]:
-    """The keywords of `Detector` and `Classifier` that `-i` and the length of the job decide."""
-    given = Settings(device=numbered_device(args.i))
-    return asdict(settings_for_job(model.network, model.network.size, given, pictures))
+def engine_for(pictures: int | None) -> str:
+    return settings_for_job(Settings(), pictures).engine

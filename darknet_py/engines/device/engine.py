@@ -1,56 +1,42 @@
 """Feeding the device: batches, CUDA graphs, and the copies in and out."""
 
-import os
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import partial
-from importlib.util import find_spec
-from math import prod
-from typing import Any, NamedTuple, TypeVar
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from darknet_py.engines.base import Engine, Frozen, State, Survivors, join_batch, split_state
-from darknet_py.engines.device.batching import Batcher
-from darknet_py.engines.device.capture import Recorder
-from darknet_py.engines.device.pictures import Uploader, resize
+from darknet_py.engines.base import Engine, Frozen, State, Survivors, split_state
+from darknet_py.engines.device.steps import resize, select
 from darknet_py.engines.device.torch_graph import TorchGraph
 from darknet_py.engines.pytorch import full_precision
-from darknet_py.graph import Value, walk
+from darknet_py.graph import Value, blank, placeholder
 from darknet_py.model import Model
 from darknet_py.pictures.resize import Fit, Size
 from darknet_py.support.arrays import Array
-from darknet_py.support.errors import DarknetError, ShapeError, is_out_of_memory, warn
+from darknet_py.support.errors import DarknetError
 
-T = TypeVar("T")
-
-_LARGEST_BATCH = 32
-# The kernels index a batch's map with 32 bits, and padding may widen it.
-_MOST_ELEMENTS = 1 << 30
+Replay = Callable[[], Tensor]
 
 
 class _Request(NamedTuple):
-    """`load` fills the network's input. No `state` means zeros."""
-
-    load: Callable[[Tensor], object]
-    state: Sequence[Tensor] = ()
-    fit: Any = None
-
-
-class _Pass(NamedTuple):
-    """The network at one batch size. `slots` has, for each item of the batch, its place in each input."""
-
-    slots: list[tuple[Tensor, ...]]
-    replay: Callable[[], list[Tensor]]
+    pixels: Tensor
+    fit: Fit
+    settings: list[float]
+    answer: Future[Survivors | None]
 
 
 class DeviceEngine(Engine):
-    """Pictures from all calling threads share batches, whose sizes are powers of two up to `largest_batch`."""
+    """Pictures from all calling threads share batches: whoever gets the device next takes along all that wait."""
 
     name = "device"
-    batch_size = 8
+    batch_size = 32
     takes_tensors = True
 
     def __init__(
@@ -63,150 +49,135 @@ class DeviceEngine(Engine):
         outputs: Sequence[Value] | None = None,
     ) -> None:
         self.threads, self._device, self._dtype = threads, device, torch.float16 if half else torch.float32
-        graph = Frozen.of(model, size, outputs)
+        network, graph = model.network, Frozen.of(model, size, outputs)
+        self.network = TorchGraph(graph.inputs, graph.outputs, device, self._dtype)
         self._shapes = [value.shape[1:] for value in graph.inputs]
-        largest_map = max(prod(value.shape) for value in walk(graph.outputs) if not value.is_constant)
-        self.largest_batch = min(_LARGEST_BATCH, 1 << max(1, _MOST_ELEMENTS // largest_map).bit_length() - 1)
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
-        self._process = os.getpid()
-        self._recorder, self._upload = Recorder(device), Uploader(device)
-        self._batcher = Batcher[object, _Request, Any]()
-        self._passes: dict[int, _Pass] = {}
-        with self._on_device():
-            self._load_network(model, graph, size)
-
-    @property
-    def is_lost(self) -> bool:
-        return self._stream is not None and self._process != os.getpid()
+        self._heads = network.heads
+        self.finds_boxes = bool(self._heads) and not (graph.states or any(head.tree for head in self._heads))
+        self._raw_shapes = [value.shape for value in graph.outputs]
+        self._width = 5 + network.classes
+        self._lock = threading.Lock()
+        self._waiting = deque[_Request]()
+        self._prepared: dict[int, tuple[Tensor, Tensor, Replay]] = {}
 
     def forward(self, x: Array, state: State | None = None) -> tuple[list[Array], State]:
-        if x.shape[1:] != self._shapes[0]:
-            raise ShapeError(f"the engine takes inputs of shape {self._shapes[0]}, not {x.shape[1:]}")
         with self._on_device():
-            return self._raw_outputs([partial(_copy, item) for item in self._upload.array(x)], state)
+            return self._forward(torch.tensor(x, device=self._device), state)
 
     def infer(
         self, pictures: Sequence[Array], fits: Sequence[Fit], state: State | None = None, callers: int = 1
     ) -> tuple[list[Array], State]:
         with self._on_device():
-            return self._raw_outputs(list(map(self._loader, pictures, fits)), state)
+            x = torch.empty(len(pictures), *self._shapes[0], device=self._device)
+            for pixels, fit, out in zip(pictures, fits, x, strict=True):
+                resize(self._upload(pixels), fit, out)
+            return self._forward(x, state)
 
     def find_boxes(
         self, pictures: Sequence[Array], fits: Sequence[Fit], threshold: float, nms: float
     ) -> list[Survivors | None]:
-        if (finder := self._finder) is None:
+        if not self.finds_boxes:
             return super().find_boxes(pictures, fits, threshold, nms)
-
-        def finish(raw: list[Tensor], batch: list[_Request]) -> list[Survivors | None]:
-            return finder(raw, [request.fit for request in batch], threshold, nms)
-
-        with self._on_device():
-            requests = [
-                _Request(self._loader(pixels, fit), fit=fit) for pixels, fit in zip(pictures, fits, strict=True)
-            ]
-            return self._batcher((threshold, nms), requests, partial(self._serve, finish))
-
-    def _load_network(self, model: Model, graph: Frozen, size: Size) -> None:
-        self.network: Callable[..., list[Tensor]]
-        self._compile: Callable[..., None] | None = None
-        self._resize, self._finder = resize, None
-        if not has_triton(self._device):
-            self.network = TorchGraph(graph.inputs, graph.outputs, self._device, self._dtype)
-            return
-
-        from darknet_py.engines.device import fused
-
-        self.network = fused.FusedGraph(graph.inputs, graph.outputs, self._dtype, self._recorder)
-        self._compile, self._resize = self.network.compile, fused.resize
-        shapes = model.network.shapes(size)
-        heads = [
-            (layer.head, shapes[layer.head_input]) for layer in model.network.layers if layer.head and layer.head_input
+        requests = [
+            _Request(
+                self._upload(pixels), fit, [threshold, nms, *np.concatenate(fit.fraction_terms).tolist()], Future()
+            )
+            for pixels, fit in zip(pictures, fits, strict=True)
         ]
-        if not graph.states and fused.can_decode(heads):
-            self._finder = fused.BoxFinder(heads, size, self.largest_batch, self._device)
+        self._waiting.extend(requests)
+        with self._on_device():
+            while not all(request.answer.done() for request in requests):
+                batch = [self._waiting.popleft() for _ in range(min(self.batch_size, len(self._waiting)))]
+                try:
+                    self._serve(batch)
+                except BaseException as error:  # Other threads wait for some of these.
+                    for request in batch:
+                        if not request.answer.done():
+                            request.answer.set_exception(error)
+                    raise
+        return [request.answer.result() for request in requests]
 
-    def _loader(self, pixels: Array, fit: Fit) -> Callable[[Tensor], None]:
-        return partial(self._resize, self._upload.picture(pixels, fit))
+    def _serve(self, batch: list[_Request]) -> None:
+        try:
+            x, settings, replay = self._prepare(1 << (len(batch) - 1).bit_length())
+            for request, out in zip(batch, x, strict=False):
+                resize(request.pixels, request.fit, out)
+            settings[: len(batch)] = torch.tensor([request.settings for request in batch])
+            results = replay()[: len(batch)].cpu().numpy()
+        except torch.OutOfMemoryError:
+            if len(batch) == 1:
+                raise DarknetError(f"{self._device} has too little free memory for one picture") from None
+            self._prepared.clear()
+            self.batch_size = 1 << (len(batch) - 1).bit_length() - 1
+            self._waiting.extendleft(reversed(batch))
+            return
+        for request, rows in zip(batch, results, strict=True):
+            kept = rows[rows[:, 4] > 0]
+            request.answer.set_result(
+                Survivors(kept[:, :4], kept[:, 4], kept[:, 5].astype(np.int64)) if rows[0, 6] else None
+            )
 
-    def _raw_outputs(
-        self, loaders: Sequence[Callable[[Tensor], object]], state: State | None
-    ) -> tuple[list[Array], State]:
-        before = [self._upload.array(part) for part in state or ()]
-        requests = [_Request(load, [part[index] for part in before]) for index, load in enumerate(loaders)]
-        items = self._batcher(None, requests, partial(self._serve, _download))
-        outputs = join_batch(items)
+    def _prepare(self, batch: int) -> tuple[Tensor, Tensor, Replay]:
+        """Buffers for the input and the settings, and what computes the result from them."""
+        if batch not in self._prepared:
+            x = torch.rand(batch, *self._shapes[0], device=self._device).contiguous(memory_format=torch.channels_last)
+            settings = torch.ones(batch, 10, device=self._device)
+            work = partial(self.whole_pass, x, settings)
+            self._prepared[batch] = x, settings, captured(work) if self._device.type == "cuda" else work
+        return self._prepared[batch]
+
+    def whole_pass(self, x: Tensor, settings: Tensor) -> Tensor:
+        """From a batch of inputs to what `select` gives. A picture with outputs that are not finite is incomplete."""
+        raw = [output.float() for output in self.network(x.to(self._dtype))]
+        rows = torch.cat([torch.nn.functional.pad(r, (0, self._width - r.shape[2])) for r in self._decode(*raw)], dim=1)
+        gated = all(head.objectness_bounds_scores for head in self._heads)
+        result = select(rows, settings, gated, self._heads[-1].distance_power)
+        result[..., 6] *= torch.stack([output.flatten(1).isfinite().all(dim=1) for output in raw]).all(dim=0)[:, None]
+        return result
+
+    @cached_property
+    def _decode(self) -> TorchGraph:
+        raw, image = list(map(placeholder, self._raw_shapes)), blank((1, *self._shapes[0]))
+        rows = [h.decode(h.slots(x), h.place(blank(x.shape), image)) for h, x in zip(self._heads, raw, strict=True)]
+        return TorchGraph(raw, rows, self._device, torch.float32)
+
+    def _forward(self, x: Tensor, state: State | None) -> tuple[list[Array], State]:
+        before = map(torch.from_numpy, state) if state else (torch.zeros(len(x), *shape) for shape in self._shapes[1:])
+        inputs = [part.to(self._device, self._dtype, memory_format=torch.channels_last) for part in (x, *before)]
+        outputs = [output.float().cpu().numpy() for output in self.network(*inputs)]
         if self._dtype == torch.float16 and not all(np.isfinite(output).all() for output in outputs):
             raise DarknetError("this model overflows in fp16; use precision fp32")
-        return split_state(outputs, len(self._shapes) - 1)
+        return split_state(outputs, len(inputs) - 1)
 
-    def _serve(self, finish: Callable[[list[Tensor], list[_Request]], list[T]], waiting: list[_Request]) -> list[T]:
-        """The answers to the first requests. If memory runs out, there are none, and batches are halved."""
-        size = min(self.largest_batch, 1 << (len(waiting) - 1).bit_length())
-        try:
-            if size not in self._passes:
-                self._passes[size] = self._prepare(size)
-            for request, (x, *states) in zip(waiting, self._passes[size].slots, strict=False):
-                request.load(x)
-                for index, state in enumerate(states):
-                    state[...] = request.state[index] if request.state else 0
-            return finish(self._passes[size].replay(), waiting[:size])
-        except RuntimeError as error:
-            if size == 1 or not is_out_of_memory(error):
-                raise
-        self.largest_batch = size // 2
-        self._passes.clear()
-        self._recorder.forget()
-        return []
-
-    def _prepare(self, size: int) -> _Pass:
-        inputs = [
-            torch.zeros(size, height, width, channels, dtype=self._dtype, device=self._device).permute(0, 3, 1, 2)
-            for channels, height, width in self._shapes
-        ]
-
-        def work() -> list[Tensor]:
-            with full_precision(self._device):
-                return self.network(*inputs)
-
-        if self._device.type == "cuda":
-            if self._compile:
-                self._compile(*inputs)
-            work()
-            self._recorder.release_memory()
-        return _Pass(list(zip(*inputs, strict=True)), self._recorder.record(work))
+    def _upload(self, pixels: Array | Tensor) -> Tensor:
+        if isinstance(pixels, Tensor):
+            return pixels.to(self._device)
+        staged = torch.empty(pixels.shape, dtype=torch.uint8, pin_memory=self._device.type == "cuda")
+        staged.numpy()[...] = pixels
+        return staged.to(self._device, non_blocking=True)
 
     @contextmanager
     def _on_device(self) -> Iterator[None]:
-        """All work goes to the engine's own stream, which keeps it in order whichever thread it comes from."""
-        try:
-            with torch.inference_mode(), torch.cuda.stream(self._stream) if self._stream else nullcontext():
-                yield
-        except RuntimeError as error:
-            if not is_out_of_memory(error):
-                raise
-            raise DarknetError(f"{self._device} has too little free memory for this model and one picture") from None
+        with self._lock, torch.inference_mode(), full_precision(self._device), ExitStack() as cuda:
+            if self._device.type == "cuda":
+                cuda.enter_context(torch.cuda.device(self._device))
+            yield
 
 
-def has_triton(device: torch.device) -> bool:
-    """Triton needs an Ampere card or a later one, and a C compiler with Python's headers."""
-    if device.type != "cuda" or torch.version.hip or not find_spec("triton"):
-        return False
-    if torch.cuda.get_device_capability(device) < (8, 0):
-        return False
-    import triton
+def captured(work: Replay) -> Replay:
+    """`work` as a CUDA graph, which launches all its kernels with one call."""
+    side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):  # cuDNN picks its algorithms, which it cannot do during a capture.
+            work()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # Other threads may be uploading.
+        result = work()
 
-    try:
-        triton.runtime.driver.active.get_current_target()
-    except Exception as error:  # Its type depends on the tool that is missing.
-        warn(f"the GPU runs slower than it could, because Triton cannot compile here: {error}")
-        return False
-    return True
+    def replay() -> Tensor:
+        graph.replay()
+        return result
 
-
-def _copy(source: Tensor, target: Tensor) -> None:
-    target.copy_(source)
-
-
-def _download(outputs: list[Tensor], batch: list[_Request]) -> list[list[Array]]:
-    arrays = [output[: len(batch)].float().to("cpu", copy=True).numpy() for output in outputs]
-    return [[array[index : index + 1] for array in arrays] for index in range(len(batch))]
+    return replay
