@@ -55,7 +55,7 @@ def assert_ports_rows(found, port):
 
 def check_everywhere(model, port):
     x = input_of(port)
-    assert_ports_rows(model(torch.from_numpy(x)).detach(), port)
+    assert_ports_rows(model(torch.from_numpy(x)).detach().numpy(), port)
     for name in ("tuned", "onnx", "device"):
         raw, _ = start_engine(model.snapshot(), x.shape[:1:-1], Settings(name)).forward(x)
         heads = zip(model.network.heads, map(constant, raw), strict=True)

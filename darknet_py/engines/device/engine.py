@@ -120,7 +120,7 @@ class DeviceEngine(Engine):
     def _prepare(self, batch: int) -> tuple[Tensor, Tensor, Replay]:
         """Buffers for the input and the settings, and what computes the result from them."""
         if batch not in self._prepared:
-            x = torch.rand(batch, *self._shapes[0], device=self._device).contiguous(memory_format=torch.channels_last)
+            x = torch.zeros(batch, *self._shapes[0], device=self._device).to(memory_format=torch.channels_last)
             settings = torch.ones(batch, 10, device=self._device)
             work = partial(self.whole_pass, x, settings)
             self._prepared[batch] = x, settings, captured(work) if self._device.type == "cuda" else work
