@@ -50,12 +50,12 @@ def input_of(port):
 
 def assert_ports_rows(found, port):
     expected = np.load(FORKS / port / "expected.npy")
-    np.testing.assert_allclose(np.reshape(found, expected.shape), expected, rtol=5e-4, atol=5e-4)
+    np.testing.assert_allclose(np.asarray(found).reshape(expected.shape), expected, rtol=5e-4, atol=5e-4)
 
 
 def check_everywhere(model, port):
     x = input_of(port)
-    assert_ports_rows(model(torch.from_numpy(x)).detach().numpy(), port)
+    assert_ports_rows(model(torch.from_numpy(x)).detach(), port)
     for name in ("tuned", "onnx", "device"):
         raw, _ = start_engine(model.snapshot(), x.shape[:1:-1], Settings(name)).forward(x)
         heads = zip(model.network.heads, map(constant, raw), strict=True)
