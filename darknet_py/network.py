@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import gcd, prod
 
-from darknet_py.cfg import Cfg, Note
+from darknet_py.cfg import Cfg, KeyReader, Note
 from darknet_py.graph import Shape, Value, ops
 from darknet_py.heads import Head
 from darknet_py.pictures.resize import BORDER, Fit, Rule, Size
@@ -124,6 +124,11 @@ class Network:
         if not self.heads:
             return "crop"
         return "letterbox" if (self.letterbox if letterbox is None else letterbox) else "stretch"
+
+    def sources(self, layer: Layer) -> list[int]:
+        """The indices of the layers that its section names in layers= or from=."""
+        keys = KeyReader(self.cfg.path, self.cfg.sections[layer.index + 1], notes=[])
+        return [n if n >= 0 else layer.index + n for n in keys.integers("layers") or keys.integers("from")]
 
     def fit(self, picture: Size, size: Size, letterbox: bool | None = None) -> Fit:
         """Of a picture to an input of `size`."""

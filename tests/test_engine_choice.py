@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import darknet_py as dn
-from darknet_py.engines import Settings, settings_for_job
+from darknet_py.engines import engine_for_job
 from darknet_py.engines.pytorch import torch_device
 from tests.support import write_model
 
@@ -12,9 +12,9 @@ pytestmark = pytest.mark.real_choice
 
 
 def test_a_few_pictures_get_the_engine_that_starts_soonest():
-    assert [settings_for_job(Settings(), count).engine for count in (1, 1000, None)] == ["quick", "auto", "auto"]
-    for given in (Settings(engine="torch"), Settings(device="cuda")):
-        assert settings_for_job(given, 1) == given
+    assert [engine_for_job(count) for count in (1, 1000, None)] == ["quick", "auto", "auto"]
+    assert engine_for_job(1, "torch") == "torch"
+    assert engine_for_job(1, device="cuda") == "auto"
 
 
 def test_a_card_that_torch_sees_but_cannot_use_is_passed_over(monkeypatch):

@@ -3,7 +3,6 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from darknet_py import zoo
 from darknet_py.cfg import read_cfg
 from darknet_py.cli import report
-from darknet_py.engines import Settings, settings_for_job
+from darknet_py.engines import engine_for_job
 from darknet_py.model import Model, assemble, open_model
 from darknet_py.sources import Video, expand
 from darknet_py.support.errors import DarknetError
@@ -88,8 +87,8 @@ def at_most_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None]:
 
 def runtime(args: Namespace, pictures: int | None) -> dict[str, Any]:
     """The keywords that `Detector` and `Classifier` share."""
-    given = Settings(args.engine, args.device, args.precision, args.threads)
-    return {"names": args.names, "size": args.size, **asdict(settings_for_job(given, pictures))}
+    given = {key: getattr(args, key) for key in ("names", "size", "device", "precision", "threads")}
+    return {**given, "engine": engine_for_job(pictures, args.engine, args.device)}
 
 
 def _takes(cfg: StrPath, official: zoo.Official) -> bool:

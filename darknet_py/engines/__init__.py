@@ -1,6 +1,6 @@
 """Ways to run a network's forward pass, behind one interface."""
 
 from darknet_py.engines.base import Engine, Settings
-from darknet_py.engines.choice import ENGINES, settings_for_job, start_engine
+from darknet_py.engines.choice import ENGINES, engine_for_job, start_engine
 
-__all__ = ["ENGINES", "Engine", "Settings", "settings_for_job", "start_engine"]
+__all__ = ["ENGINES", "Engine", "Settings", "engine_for_job", "start_engine"]

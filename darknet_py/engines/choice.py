@@ -65,11 +65,10 @@ def start_engine(
     return OnnxEngine(graph, threads, quick_start=engine == "quick")
 
 
-def settings_for_job(settings: Settings, pictures: int | None) -> Settings:
+def engine_for_job(pictures: int | None, requested: str = "auto", device: str = "auto") -> str:
     """For a caller that knows how many pictures there are: a few get the engine that starts soonest."""
     is_short = pictures is not None and pictures <= _FEW_PICTURES
-    is_open = settings.engine == "auto" and settings.device in ("auto", "cpu")
-    return replace(settings, engine="quick") if is_short and is_open else settings
+    return "quick" if is_short and requested == "auto" and device in ("auto", "cpu") else requested
 
 
 def _check(settings: Settings) -> None:

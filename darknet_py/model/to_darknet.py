@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from darknet_py.cfg import KeyReader, parse_cfg
+from darknet_py.cfg import parse_cfg
 from darknet_py.graph import Value, ops
 from darknet_py.heads import Yolo
 from darknet_py.model.dialect_choice import port_of
@@ -68,7 +68,7 @@ class _Converter:
         self._sections: list[_Section] = []
         self._places: list[int] = []  # For each layer, the new section that gives its output.
         self._shift: Array | None = None  # What the next convolution must add to its input.
-        self._reread = {source for layer in self._network.layers for source in self._sources(layer)}
+        self._reread = {source for layer in self._network.layers for source in self._network.sources(layer)}
         self.inexact: list[Layer] = []
 
     def add(self, layer: Layer) -> None:
@@ -95,7 +95,7 @@ class _Converter:
             case kind if kind in _FOLDED:
                 self._fold(layer)
             case _:
-                keys = self._keys(layer) | ({"from": self._references(layer)} if self._sources(layer) else {})
+                keys = self._keys(layer) | ({"from": self._references(layer)} if self._network.sources(layer) else {})
                 self._sections.append(_Section(layer.kind, keys, self._arrays(layer)))
         self._places.append(len(self._sections) - 1)
 
@@ -142,7 +142,7 @@ class _Converter:
         self._sections.append(_Section("maxpool", keys))
 
     def _route(self, layer: Layer) -> None:
-        places = [self._places[source] for source in self._sources(layer)]
+        places = [self._places[source] for source in self._network.sources(layer)]
         slices = [value for value in layer.values if isinstance(value.op, ops.Slice)]
         if slices and isinstance(slices[0].inputs[0].op, ops.Concat) and slices[0].inputs[0] in layer.values:
             self._sections.append(_Section("route", {"layers": ",".join(map(str, places))}))
@@ -180,7 +180,7 @@ class _Converter:
     def _fold(self, layer: Layer) -> None:
         if layer.kind.startswith("implicit"):
             return
-        source = self._network.layers[self._sources(layer)[0]]
+        source = self._network.layers[self._network.sources(layer)[0]]
         if not source.kind.startswith("implicit") or layer.index in self._reread:
             raise self._error(layer, "can be folded only with an implicit array, and if no route reads it")
         (array,) = self._arrays(source).values()
@@ -236,12 +236,8 @@ class _Converter:
     def _arrays(self, layer: Layer) -> dict[str, Array]:
         return {stored.key.partition(".")[2]: self._source.arrays[stored.key].copy() for stored in layer.stored}
 
-    def _sources(self, layer: Layer) -> list[int]:
-        keys = KeyReader(self._network.cfg.path, self._network.cfg.sections[layer.index + 1], notes=[])
-        return [n if n >= 0 else layer.index + n for n in keys.integers("layers") or keys.integers("from")]
-
     def _references(self, layer: Layer) -> str:
-        return ",".join(str(self._places[source]) for source in self._sources(layer))
+        return ",".join(str(self._places[source]) for source in self._network.sources(layer))
 
     def _error(self, layer: Layer, problem: str) -> DarknetError:
         return DarknetError(f"Darknet cannot express {self._network.cfg.path}: {layer} {problem}")

@@ -63,8 +63,7 @@ def layers_of(network: Network, arrays: Mapping[str, Array]) -> Layers:
     by_id, last_ids, read = [NetLayer("_input", "", network.input)], list[int](), set[int]()
     for section in network.layers:
         keys = KeyReader(network.cfg.path, network.cfg.sections[section.index + 1], notes=[])
-        references = keys.integers("layers" if section.kind == "route" else "from")
-        sources = [network.layers[index if index >= 0 else section.index + index] for index in references]
+        sources = [network.layers[index] for index in network.sources(section)]
         read |= {source.index for source in sources}
         if section.kind != "route":
             read.add(section.index - 1)

@@ -324,7 +324,7 @@ class _Run:
 
     def _score(self, model: Darknet | Model) -> float:
         settings: dict[str, Any] = {"names": self.names, "device": str(self.group.device), "threads": self.threads}
-        if self.group.device.type == "cuda":  # The GPU engine would tune and record its kernels for each score.
+        if self.group.device.type == "cuda":  # The GPU engine would record its graphs again for each score.
             settings["engine"] = "torch"
         if self.model.heads:
             return evaluate(Detector(model, **settings), self.validation).map

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from darknet_py.cli import report
 from darknet_py.cli.allocator import keep_freed_memory
-from darknet_py.cli.darknet.operands import action_of, data_and_model, engine_for, given_or_typed
+from darknet_py.cli.darknet.operands import action_of, data_and_model, given_or_typed
 from darknet_py.cli.progress import progress_bar
 from darknet_py.cli.signals import uninterrupted
 from darknet_py.compat import formats, valid
@@ -21,6 +21,7 @@ from darknet_py.datasets.data_file import DataFile
 from darknet_py.datasets.labels import darknet_label_path
 from darknet_py.datasets.reading import read_dataset
 from darknet_py.detector import Detector
+from darknet_py.engines import engine_for_job
 from darknet_py.evaluate import evaluate
 from darknet_py.model.names import class_names
 from darknet_py.outputs.json_array import json_array
@@ -46,7 +47,7 @@ def _test(args: Namespace) -> int:
     check_derived([picture], [source])
     with ExitStack() as files:
         record = _recorder(files, args.out, args.operands)
-        detector = Detector(model, letterbox=args.letter_box or None, engine=engine_for(1 if source else None))
+        detector = Detector(model, letterbox=args.letter_box or None, engine=engine_for_job(1 if source else None))
         for path in given_or_typed(source):
             start = time.perf_counter()
             try:
@@ -70,7 +71,7 @@ def _test(args: Namespace) -> int:
 def _map(args: Namespace) -> int:
     data, model, _ = data_and_model(args)
     dataset = read_dataset(data, class_names(model, None))
-    detector = Detector(model, engine=engine_for(len(dataset.samples)))
+    detector = Detector(model, engine=engine_for_job(len(dataset.samples)))
     progress = partial(progress_bar, total=len(dataset.samples))
     evaluation = evaluate(
         detector, dataset, iou=args.iou_thresh, threshold=args.thresh, nms=1, points=args.points, progress=progress
@@ -83,7 +84,7 @@ def _valid(args: Namespace) -> int:
     data, model, _ = data_and_model(args)
     pictures = listed_in(data.file("valid"))
     files = valid.ResultFiles(data, args.out, pictures, class_names(model, None))
-    detector = Detector(model, engine=engine_for(len(pictures)))
+    detector = Detector(model, engine=engine_for_job(len(pictures)))
     files.write(progress_bar(detector.stream(pictures, valid.THRESHOLD, valid.NMS, on_error=refuse), len(pictures)))
     return 0
 

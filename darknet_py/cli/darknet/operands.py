@@ -7,7 +7,6 @@ from dataclasses import replace
 from darknet_py.cli.arguments import DARKNET_COMMANDS
 from darknet_py.cli.operands import lines_of_input, trained_model
 from darknet_py.datasets.data_file import DataFile
-from darknet_py.engines import Settings, settings_for_job
 from darknet_py.model import Model
 from darknet_py.model.names import class_names
 from darknet_py.support.errors import DarknetError
@@ -42,7 +41,3 @@ def given_or_typed(source: str | None) -> Iterator[str]:
     for line in lines_of_input():
         yield line
         print("Enter Image Path: ", end="", flush=True)
-
-
-def engine_for(pictures: int | None) -> str:
-    return settings_for_job(Settings(), pictures).engine
