@@ -18,13 +18,13 @@ import darknet_py as dn
 from benchmarks.common import model_files, row, table
 from benchmarks.folders import link_pictures
 from benchmarks.large import write_video
-from darknet_py.benchmark import import_openvino, race
+from darknet_py.benchmark import import_without_telemetry, race
 from darknet_py.cli import main
 from darknet_py.export import ExportOptions
 from darknet_py.export.onnx_model import build_onnx
 from darknet_py.model import open_model
 
-openvino = import_openvino()
+openvino = import_without_telemetry("openvino")
 NETWORKS = ("yolov3", "yolov4-tiny", "yolo-fastest")
 PICTURES_PER_CORE, ROUNDS = 24, 3
 

@@ -32,15 +32,14 @@ SHAPES = [
 
 
 def shapes():
-    table("Forward pass", "Ours, ms", "ONNX Runtime, ms", "OpenVINO, ms", "Ratio to the faster")
+    peers = ["ONNX Runtime", "OpenVINO"]
+    table("Forward pass", "fp32, ms", "int16, ms", *peers, "The faster over fp32", "Over int16")
     for title, cfg, size, batch, threads in SHAPES:
         if cfg.exists():
             model = with_random_biases(open_model(cfg))
-            times = race(
-                forward_jobs(model, start_engine(model, size, Settings(threads=threads)), size, threads, batch), 3
-            )
-            ours, *peers = times.values()
-            row(title, *(1000 * time for time in times.values()), min(peers) / ours)
+            engines = {p: start_engine(model, size, Settings("auto", "cpu", p, threads)) for p in ("fp32", "int16")}
+            fp32, int16, *theirs = times = race(forward_jobs(model, engines, size, threads, batch, peers), 3).values()
+            row(title, *(1000 * time for time in times), min(theirs) / fp32, min(theirs) / int16)
 
 
 def corpus():
@@ -53,7 +52,7 @@ def corpus():
             continue
         seen.add(key)
         engine = start_engine(model, size, Settings())
-        times = race(forward_jobs(model, engine, size, CORES, with_openvino=False), 2)
+        times = race(forward_jobs(model, {OURS: engine}, size, CORES, peers=["ONNX Runtime"]), 2)
         ratios[f"{cfg.parent.name}/{cfg.stem} ({engine.name})"] = times["ONNX Runtime"] / times[OURS]
         print(*list(ratios.items())[-1], file=sys.stderr)
     table(f"{len(ratios)} networks", "ONNX Runtime's time over ours")

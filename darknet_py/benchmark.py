@@ -2,9 +2,10 @@
 
 import sys
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -28,6 +29,8 @@ from darknet_py.weights.file import LazyArrays
 Job = Callable[[], object]
 
 OURS = "darknet-py"
+# A name alone is the runtime as it comes, which may choose bf16 or fp16 for the processor.
+PEERS = ("ONNX Runtime", "OpenVINO", "OpenVINO, fp32", "OpenVINO, int8")
 _SETTLING_SECONDS = 0.15
 _TURN_SECONDS = 0.25
 
@@ -60,36 +63,59 @@ def with_random_biases(model: Model) -> Model:
 
 
 def forward_jobs(
-    model: Model, engine: Engine, size: Size, threads: int, batch: int = 1, with_openvino: bool = True
+    model: Model,
+    engines: Mapping[str, Engine],
+    size: Size,
+    threads: int,
+    batch: int = 1,
+    peers: Collection[str] = PEERS,
 ) -> dict[str, Job]:
-    """The peers run our plain export at a fixed shape, up to the heads' inputs, in float32."""
+    """Our `engines`, and those of `peers` that are installed. They run our plain export, up to the heads' inputs."""
     shapes = model.network.shapes(size)
     generator = np.random.default_rng(0)
-    x, *state = (
+    x, *state = inputs = [
         generator.random((batch, *shapes[value][1:]), np.float32)
         for value in (model.network.input, *(old for old, _ in model.network.states))
-    )
+    ]
     exported = build_onnx(model, ExportOptions(size=size, batch=batch, raw=True)).SerializeToString()
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(exported, settings, ["CPUExecutionProvider"])
-    feed = {info.name: array for info, array in zip(session.get_inputs(), [x, *state], strict=True)}
-    jobs: dict[str, Job] = {OURS: lambda: engine.forward(x, state), "ONNX Runtime": lambda: session.run(None, feed)}
-    if with_openvino and find_spec("openvino"):
-        openvino = import_openvino()
-        core = openvino.Core()
-        hints = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
-        request = core.compile_model(core.read_model(exported), "CPU", hints).create_infer_request()
-        jobs["OpenVINO"] = lambda: request.infer(feed, share_inputs=True, share_outputs=True)
+    jobs: dict[str, Job] = {name: partial(engine.forward, x, state) for name, engine in engines.items()}
+    for name in peers:
+        runtime, _, precision = name.partition(", ")
+        if runtime == "ONNX Runtime":
+            jobs[name] = _in_onnx_runtime(exported, inputs, threads)
+        elif runtime == "OpenVINO" and find_spec("openvino") and (precision != "int8" or find_spec("nncf")):
+            jobs[name] = _in_openvino(exported, inputs, threads, precision)
     return jobs
 
 
-def import_openvino() -> Any:
-    """Without its telemetry, which would report the import."""
+def _in_onnx_runtime(exported: bytes, inputs: list[Array], threads: int) -> Job:
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(exported, settings, ["CPUExecutionProvider"])
+    return partial(session.run, None, {info.name: x for info, x in zip(session.get_inputs(), inputs, strict=True)})
+
+
+def _in_openvino(exported: bytes, inputs: list[Array], threads: int, precision: str) -> Job:
+    core = import_without_telemetry("openvino").Core()
+    network, settings = core.read_model(exported), dict[str, object](INFERENCE_NUM_THREADS=threads)
+    if precision == "fp32":
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
+    elif precision == "int8":
+        nncf = import_without_telemetry("nncf")
+        with redirect_stdout(None):  # Its progress bars.
+            # Bias correction takes long, and has no effect on speed.
+            advanced = nncf.AdvancedQuantizationParameters(disable_bias_correction=True)
+            network = nncf.quantize(network, nncf.Dataset([inputs]), subset_size=1, advanced_parameters=advanced)
+    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    return partial(request.infer, inputs, share_inputs=True, share_outputs=True)
+
+
+def import_without_telemetry(package: str) -> Any:
+    """OpenVINO and NNCF would report their use."""
     hidden = {} if "openvino_telemetry" in sys.modules else {"openvino_telemetry": None}
     sys.modules.update(cast(Any, hidden))
     try:
-        return import_module("openvino")
+        return import_module(package)
     finally:
         for name in hidden:
             del sys.modules[name]

@@ -10,14 +10,17 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from darknet_py.engines import Settings, start_engine
 from darknet_py.engines.cpu import convolution, engine, planner, program
+from darknet_py.engines.cpu.processor import host
+from darknet_py.engines.cpu.winograd import Tile
 from darknet_py.model import open_model
 from darknet_py.pictures.resize import Fit
 from tests import corpus
 from tests.support import picture, write_model
-from tests.test_tuned_engine import BLOCK
+from tests.test_tuned_engine import BLOCK, force
 
 AT_END = sys.argv[1] == "end"
 
@@ -65,4 +68,8 @@ for case in cases:
     run((case.cfg, case.write_weights(Path("case.weights"))), threads=1)
 for width, height, threads in ((23, 17, 1), (41, 30, 3), (7, 64, 2), (96, 5, 1)):
     run(write_model(BLOCK, f"width={width} height={height} channels=3"), threads)
+if host().int16_speed:
+    for tile in (None, Tile(4)):
+        force(pytest.MonkeyPatch(), tile, int16=True)
+        run(write_model(BLOCK, "width=23 height=17 channels=3"), threads=2)
 print(len(cases))

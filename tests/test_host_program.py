@@ -99,7 +99,7 @@ busy = False
 def test_global_settings_stay_as_they_were():
     script = """
 import logging, torch
-from darknet_py.benchmark import import_openvino
+from darknet_py.benchmark import import_without_telemetry
 from darknet_py.train.trainer import train
 
 def settings():
@@ -117,7 +117,7 @@ for engine in ("torch", "device"):
     dn.Detector("shapes", engine=engine, threads=1)(photo)
 dn.load("shapes").export("int8.onnx", precision="int8", calibration="set")
 train("shapes", data="set", output="run", iterations=1, batch=2, threads=1)
-import_openvino()
+import_without_telemetry("openvino")
 print([index for index, (now, then) in enumerate(zip(settings(), before)) if now != then])
 print("darknet_py.cli.allocator" in sys.modules)
 """

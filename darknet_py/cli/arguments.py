@@ -130,6 +130,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     bench = command("bench", "time a model beside other runtimes, and by layer", "CFG [WEIGHTS]", "or a known NAME")
     bench.add_argument("--size", type=_size, metavar="WxH", help="the network's input size (default: the cfg's)")
     bench.add_argument("--threads", type=int, metavar="N", help="for every runtime (default: every allowed core)")
+    bench.add_argument("--precision", default="fp32", choices=("fp32", "int16"))
     bench.add_argument("--rounds", type=int, default=7, metavar="N", help="turns for each runtime (default: 7)")
     _add_dialect(bench)
 
@@ -192,7 +193,9 @@ def _add_runtime(parser: Group) -> None:
     parser.add_argument("--size", type=_size, metavar="WxH", help="the network's input size (default: the cfg's)")
     _add_dialect(parser)
     parser.add_argument("--engine", default="auto", metavar="E", help="auto, tuned, onnx, quick, device or torch")
-    parser.add_argument("--precision", default="fp32", metavar="P", help="fp32, or on a GPU fp16")
+    parser.add_argument(
+        "--precision", default="fp32", metavar="P", help="fp32; or for more speed, int16 on the CPU and fp16 on a GPU"
+    )
     _add_hardware(parser)
 
 

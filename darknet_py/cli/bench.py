@@ -1,6 +1,7 @@
 import tempfile
 from argparse import Namespace
 from collections import defaultdict
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -27,14 +28,20 @@ def run(args: Namespace) -> int:
         model = benchmark.with_random_biases(model)
     network, threads = model.network, allowed_cores() if args.threads is None else args.threads
     size = args.size or network.size
-    detector = Detector(model, size=size, device="cpu", threads=threads) if network.heads else None
-    engine = detector.engine if detector else start_engine(model, size, Settings(device="cpu", threads=threads))
+    settings = Settings(device="cpu", precision=args.precision, threads=threads)
+    detector = Detector(model, size=size, **asdict(settings)) if network.heads else None
+    engine = detector.engine if detector else start_engine(model, size, settings)
 
     if isinstance(engine, TunedEngine):
         _show_profile(model, engine, size)
     weights = "its weights" if model.weights_path else "random weights"
-    print(f"{network.cfg.path} at {size[0]}x{size[1]} with {weights}; {threads} threads; engine {engine.name}")
-    _show("Forward pass", benchmark.race(benchmark.forward_jobs(model, engine, size, threads), args.rounds))
+    print(
+        f"{network.cfg.path} at {size[0]}x{size[1]} with {weights}; {threads} threads; engine {engine.name}, {args.precision}"
+    )
+    _show(
+        "Forward pass",
+        benchmark.race(benchmark.forward_jobs(model, {benchmark.OURS: engine}, size, threads), args.rounds),
+    )
     if detector:
         picture = np.random.default_rng(0).integers(0, 256, (576, 768, network.input.channels), np.uint8)
         with tempfile.TemporaryDirectory() as folder:
@@ -48,7 +55,7 @@ def _show(work: str, seconds: dict[str, float]) -> None:
     print(f"\n{work}")
     for name, time in seconds.items():
         ratio = "" if name == benchmark.OURS else f"{time / seconds[benchmark.OURS]:8.2f}x our time"
-        print(f"  {name:<14}{1000 * time:10.2f} ms{ratio}")
+        print(f"  {name:<16}{1000 * time:10.2f} ms{ratio}")
 
 
 def _show_profile(model: Model, engine: TunedEngine, size: Size) -> None:
@@ -59,12 +66,12 @@ def _show_profile(model: Model, engine: TunedEngine, size: Size) -> None:
     for (index, method, _), *others in zip(*runs, strict=True):
         seconds[index] += float(np.median([time for *_, time in others]))
         methods[index][method] = None
-    print(f"{'layer':>5}  {'kind':<16}{'method':<16}{'output':>14}{'ms':>9}{'share':>7}{'GFLOP/s':>9}")
+    print(f"{'layer':>5}  {'kind':<16}{'method':<20}{'output':>14}{'ms':>9}{'share':>7}{'GFLOP/s':>9}")
     for index, time in sorted(seconds.items()):
         layer = model.network.layers[index]
         work = sum(flops(value, shapes) for value in layer.values)
         print(
-            f"{index:>5}  {layer.kind:<16}{', '.join(methods[index]):<16}{describe(shapes[layer.output]):>14}"
+            f"{index:>5}  {layer.kind:<16}{', '.join(methods[index]):<20}{describe(shapes[layer.output]):>14}"
             f"{1000 * time:9.3f}{time / sum(seconds.values()):7.1%}" + (f"{work / time / 1e9:9.0f}" if work else "")
         )
     print("GFLOP/s counts the direct method's operations. A layer that is not listed is fused, or moves no values.\n")

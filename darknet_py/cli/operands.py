@@ -88,7 +88,7 @@ def at_most_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None]:
 def runtime(args: Namespace, pictures: int | None) -> dict[str, Any]:
     """The keywords that `Detector` and `Classifier` share."""
     given = {key: getattr(args, key) for key in ("names", "size", "device", "precision", "threads")}
-    return {**given, "engine": engine_for_job(pictures, args.engine, args.device)}
+    return {**given, "engine": engine_for_job(pictures, args.engine, args.device, args.precision)}
 
 
 def _takes(cfg: StrPath, official: zoo.Official) -> bool:

@@ -41,6 +41,8 @@ def start_engine(
         raise DarknetError(f"engine {engine} runs only on the CPU, not on {settings.device}")
     if settings.precision == "fp16" and engine != "device":
         raise DarknetError("precision fp16 is for a GPU; give device cuda")
+    if settings.precision == "int16" and engine not in ("auto", "tuned"):
+        raise DarknetError(f"precision int16 is for the tuned engine on the CPU, not for engine {engine}")
 
     if engine in ("device", "torch"):
         with needing_torch():
@@ -58,21 +60,22 @@ def start_engine(
         from darknet_py.engines.cpu import TunedEngine, beats_onnx_runtime
 
         if engine == "tuned" or beats_onnx_runtime(graph):
-            return TunedEngine(graph, threads)
+            return TunedEngine(graph, threads, int16=settings.precision == "int16")
 
     from darknet_py.engines.onnx_runtime import OnnxEngine
 
     return OnnxEngine(graph, threads, quick_start=engine == "quick")
 
 
-def engine_for_job(pictures: int | None, requested: str = "auto", device: str = "auto") -> str:
+def engine_for_job(pictures: int | None, requested: str = "auto", device: str = "auto", precision: str = "fp32") -> str:
     """For a caller that knows how many pictures there are: a few get the engine that starts soonest."""
     is_short = pictures is not None and pictures <= _FEW_PICTURES
-    return "quick" if is_short and requested == "auto" and device in ("auto", "cpu") else requested
+    is_open = requested == "auto" and device in ("auto", "cpu") and precision == "fp32"
+    return "quick" if is_short and is_open else requested
 
 
 def _check(settings: Settings) -> None:
-    for name, choices in (("engine", ENGINES), ("precision", ("fp32", "fp16"))):
+    for name, choices in (("engine", ENGINES), ("precision", ("fp32", "fp16", "int16"))):
         if (value := getattr(settings, name)) not in choices:
             raise DarknetError(f"{name}={value} is unknown. {suggestion(str(value), choices)}")
     if settings.threads is not None and not 1 <= settings.threads <= _MOST_THREADS:

@@ -11,6 +11,8 @@ LARGEST_BOX = 1e9
 # Larger batches leave the cache, and take half as long again.
 _PAIRS_AT_ONCE = 1 << 13
 _BOXES_AT_ONCE = 512
+# For so few, trying every pair is quicker than sorting.
+_FEW_BOXES = 48
 
 
 def corners(centred: Array) -> Array:
@@ -81,7 +83,9 @@ def close_pairs(boxes: Array, class_id: Array, threshold: float) -> Iterator[tup
 
     For an IoU above t, the later box must start within the first 1 - t of the earlier one; and likewise downwards.
     """
-    if not len(boxes):
+    if len(boxes) <= _FEW_BOXES:
+        first, second = np.nonzero(class_id[:, None] == class_id)
+        yield first[first < second], second[first < second]
         return
     starts = boxes[:, :2].astype(np.float64)
     reaches = starts + (boxes[:, 2:] - starts) * (1.001 - threshold)

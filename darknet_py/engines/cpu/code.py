@@ -5,20 +5,17 @@ A Python loop is unrolled, and a loop over `code.range` becomes a loop in the ke
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from math import log
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from llvmlite import ir
 
 from darknet_py.engines.cpu.processor import Processor
+from darknet_py.engines.cpu.vectors import Expression, Vector
 
 _I8, _I32, _I64, _F32, _POINTER = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.PointerType()
-_FUSABLE = ("contract",)
 _FLUSH_DENORMALS = 0x8040
-# exp(r) on [-ln 2 / 2, ln 2 / 2], highest power first; the relative error is under 2e-7.
-_EXP_POLYNOMIAL = (0.008297655, 0.041915381, 0.16667575, 0.49998894, 0.9999997, 1.0000001)
 
 
 class Code:
@@ -50,7 +47,7 @@ class Code:
     def stack(self, vectors: int) -> Floats:
         return Floats(self, self._reserve(ir.ArrayType(ir.VectorType(_F32, self.lanes), vectors)))
 
-    def range(self, stop: Int | int, step: int = 1) -> Iterator[Int]:
+    def range(self, stop: Int | int, step: Int | int = 1) -> Iterator[Int]:
         """Like `range(0, stop, step)`, but runs at least once."""
         counter = self.variable(self.integer(0))
         with self.repeat() as again:
@@ -69,8 +66,15 @@ class Code:
         self.builder.cbranch(condition[0], body, after)
         self.builder.position_at_end(after)
 
-    def when(self, condition: Any) -> Any:
-        return self.builder.if_then(condition)
+    def when(self, condition: Any, likely: bool | None = None) -> Any:
+        return self.builder.if_then(condition, likely)
+
+    def either(self, condition: Any) -> Iterator[bool]:
+        """The body of a loop over this is written twice, for where the condition holds and for where it does not."""
+        with self.builder.if_else(condition) as branches:
+            for holds, branch in zip((True, False), branches, strict=True):
+                with branch:
+                    yield holds
 
     def call(self, address: Int, *pointers: Pointer) -> None:
         signature = ir.FunctionType(ir.VoidType(), [_POINTER] * len(pointers))
@@ -104,14 +108,6 @@ class Code:
             slot = self.builder.alloca(kind)
         slot.type = _POINTER
         return slot
-
-
-class Expression:
-    def __init__(self, code: Code, value: Any) -> None:
-        self.code, self.value, self.builder = code, value, code.builder
-
-    def _like(self, value: Any) -> Self:
-        return type(self)(self.code, value)
 
 
 T = TypeVar("T", bound=Expression)
@@ -153,79 +149,13 @@ class Int(Expression):
     def __gt__(self, other: Int | int) -> Any:
         return self.code.integer(other) < self
 
+    def equals(self, other: Int | int) -> Any:
+        return self.builder.icmp_signed("==", self.value, self.code.integer(other).value)
+
+    def minimum(self, other: Int) -> Int:
+        return self._like(self.builder.select(self < other, self.value, other.value))
+
     __radd__, __rmul__ = __add__, __mul__
-
-
-class Vector(Expression):
-    """Its methods are named as the functions of `ops.Math` are."""
-
-    def __add__(self, other: Vector | float) -> Vector:
-        return self._like(self.builder.fadd(self.value, self._operand(other), flags=_FUSABLE))
-
-    def __sub__(self, other: Vector | float) -> Vector:
-        return self._like(self.builder.fsub(self.value, self._operand(other), flags=_FUSABLE))
-
-    def __mul__(self, other: Vector | float) -> Vector:
-        return self._like(self.builder.fmul(self.value, self._operand(other), flags=_FUSABLE))
-
-    def __truediv__(self, other: Vector | float) -> Vector:
-        return self._like(self.builder.fdiv(self.value, self._operand(other)))
-
-    add, sub, mul, div = __add__, __sub__, __mul__, __truediv__
-
-    def maximum(self, other: Vector | float) -> Vector:
-        return self._replace_if(">", other)
-
-    def minimum(self, other: Vector | float) -> Vector:
-        return self._replace_if("<", other)
-
-    def abs(self) -> Vector:
-        return self._intrinsic("fabs")
-
-    def floor(self) -> Vector:
-        return self._intrinsic("floor")
-
-    def sqrt(self) -> Vector:
-        return self._intrinsic("sqrt")
-
-    def step(self) -> Vector:
-        return self._like(
-            self.builder.uitofp(self.builder.fcmp_ordered(">", self.value, self._operand(0)), self.value.type)
-        )
-
-    def exp(self) -> Vector:
-        x = self.maximum(-87).minimum(88)
-        # Adding 1.5 * 2**23 rounds to a whole number, which then sits in the lowest bits, ready to be an exponent.
-        rounder = 1.5 * 2**23 + 127
-        shifted = x * (1 / log(2)) + rounder
-        rest = x - (shifted - rounder) * log(2)
-        power = self.code.vector(_EXP_POLYNOMIAL[0])
-        for coefficient in _EXP_POLYNOMIAL[1:]:
-            power = power * rest + coefficient
-        integers = ir.VectorType(_I32, self.code.lanes)
-        bits = self.builder.shl(
-            self.builder.bitcast(shifted.value, integers), ir.Constant(integers, [23] * self.code.lanes)
-        )
-        return power * self._like(self.builder.bitcast(bits, self.value.type))
-
-    def sigmoid(self) -> Vector:
-        return self.code.vector(1) / ((self * -1).exp() + 1)
-
-    def tanh(self) -> Vector:
-        return (self * 2).sigmoid() * 2 - 1
-
-    def _operand(self, other: Vector | float) -> Any:
-        return (other if isinstance(other, Vector) else self.code.vector(other, self.value.type.count)).value
-
-    def _replace_if(self, comparison: str, other: Vector | float) -> Vector:
-        """In this form it is one instruction, and a NaN stays."""
-        value = self._operand(other)
-        return self._like(
-            self.builder.select(self.builder.fcmp_ordered(comparison, value, self.value), value, self.value)
-        )
-
-    def _intrinsic(self, name: str) -> Vector:
-        return self._like(self.code.intrinsic(f"llvm.{name}.v{self.code.lanes}f32", self.value.type, self.value))
 
 
 class Pointer(Expression):
@@ -255,14 +185,21 @@ class Floats(Pointer):
 
     def broadcast(self, index: Int | int, lanes: int | None = None) -> Vector:
         """One float in every lane."""
-        zeros = ir.Constant(ir.VectorType(_I32, lanes or self.code.lanes), None)
-        empty = ir.Constant(ir.VectorType(_F32, 1), None)
-        one = self.builder.insert_element(empty, self._load(index), ir.Constant(_I32, 0))
-        return Vector(self.code, self.builder.shuffle_vector(one, empty, zeros))
+        return Vector.of_one(self.code, self._load(index)).spread(0, lanes or self.code.lanes)
 
     def prefetch(self) -> None:
         """Ask for this cache line in the second-level cache."""
         self.code.intrinsic("llvm.prefetch.p0", ir.VoidType(), self.value, *(ir.Constant(_I32, n) for n in (0, 2, 1)))
+
+
+class Shorts(Pointer):
+    """16-bit whole numbers."""
+
+    element = ir.IntType(16)
+
+    def __setitem__(self, index: Int | int, vector: Vector) -> None:
+        """Rounds the vector's floats."""
+        self.builder.store(vector.as_int16(), (self + index).value, align=2)
 
 
 class Offsets(Pointer):
@@ -285,20 +222,23 @@ class Words(Pointer):
     def peek(self, index: Int | int) -> Int:
         return Int(self.code, self.builder.load_atomic((self + index).value, "acquire", 8, typ=_I64))
 
-    def increment(self, index: Int | int) -> Int:
+    def increase(self, index: Int | int, amount: Int | int) -> Int:
         """Atomically. Returns the number before."""
         return Int(
-            self.code, self.builder.atomic_rmw("add", (self + index).value, self.code.integer(1).value, "acq_rel")
+            self.code, self.builder.atomic_rmw("add", (self + index).value, self.code.integer(amount).value, "acq_rel")
         )
 
 
 class Bytes(Pointer):
     element = _I8
 
-    def as_floats(self, indices: Sequence[Int]) -> Vector:
-        vector = ir.Constant(ir.VectorType(_I32, len(indices)), None)
-        for lane, index in enumerate(indices):
-            vector = self.builder.insert_element(
-                vector, self.builder.zext(self._load(index), _I32), ir.Constant(_I32, lane)
-            )
-        return Vector(self.code, self.builder.sitofp(vector, ir.VectorType(_F32, len(indices))))
+    def as_floats(self, count: int, stride: Int | None) -> Vector:
+        """Bytes that are `stride` apart, or without one side by side, which takes fewer loads."""
+        kind = ir.VectorType(_I8, count)
+        if stride is None:
+            vector = self._load(0, kind)
+        else:
+            vector = ir.Constant(kind, None)
+            for lane in range(count):
+                vector = self.builder.insert_element(vector, self._load(stride * lane), ir.Constant(_I32, lane))
+        return Vector(self.code, self.builder.uitofp(vector, ir.VectorType(_F32, count)))

@@ -50,6 +50,12 @@ def source_of(kernel: Kernel, processor: Processor) -> str:
 
 
 def compile_for(processor: Processor, source: str) -> bytes:
+    machine, module = optimised(processor, source)
+    return bytes(machine.emit_object(module))
+
+
+def optimised(processor: Processor, source: str) -> tuple[Any, Any]:
+    """LLVM's target machine, and the module that is ready for it."""
     machine, module = _machine(processor), llvm.parse_assembly(source)
     module.triple, module.data_layout = processor.triple, str(machine.target_data)
     tuning = llvm.create_pipeline_tuning_options(speed_level=1)
@@ -57,7 +63,7 @@ def compile_for(processor: Processor, source: str) -> bytes:
     tuning.loop_unrolling = tuning.loop_vectorization = False
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
-    return bytes(machine.emit_object(module))
+    return machine, module
 
 
 @cache
@@ -95,4 +101,6 @@ def _machine(processor: Processor) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(processor.triple)
-    return target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
+    # Without this, LLVM splits `vpdpwssd` in two on Intel's processors, which halves its throughput.
+    features = f"{processor.features},+fast-dpwssd" if processor.has_vnni else processor.features
+    return target.create_target_machine(processor.name, features, opt=2, jit=True)

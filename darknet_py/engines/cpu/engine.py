@@ -34,8 +34,8 @@ class TunedEngine(Engine):
 
     name = "tuned"
 
-    def __init__(self, graph: Frozen, threads: int, processor: Processor | None = None) -> None:
-        self._plan = Plan(graph, processor or host(), threads)
+    def __init__(self, graph: Frozen, threads: int, processor: Processor | None = None, int16: bool = False) -> None:
+        self._plan = Plan(graph, processor or host(), threads, int16)
         self.threads = threads
         self._workspaces = [_Workspace() for _ in range(threads)]
         self._process = os.getpid()

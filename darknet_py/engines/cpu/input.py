@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from darknet_py.engines.cpu.code import Bytes, Code, Floats, Int, Vector, Words
+from darknet_py.engines.cpu.code import Bytes, Code, Floats, Int, Words
 from darknet_py.engines.cpu.compiler import Kernel
+from darknet_py.engines.cpu.vectors import Vector, interleaved
 
 Word = TypeVar("Word", int, Int)
 
@@ -50,7 +51,6 @@ class Resize(Kernel):
         job = _job_at(code, job_offset)
         lefts, rights, tops, bottoms = map(Words.at, (job.lefts, job.rights, job.tops, job.bottoms))
         across, down = Floats.at(job.across), Floats.at(job.down)
-        channels = [job.channel_stride * channel for channel in range(self.channels)]
 
         def blend(near: Vector, far: Vector, share: Vector) -> Vector:
             return near + (far - near) * share
@@ -59,30 +59,30 @@ class Resize(Kernel):
             y = first_row + row
             with code.when(job.pixels > 0), code.when(y < job.height):
                 lines = [Bytes.at(job.pixels) + line[y] * job.row_stride for line in (tops, bottoms)]
-                for x in code.range(job.width):
-                    share = across.broadcast(x, self.channels)
-                    left, right = lefts[x] * job.column_stride, rights[x] * job.column_stride
-                    upper, lower = (
-                        blend((line + left).as_floats(channels), (line + right).as_floats(channels), share)
-                        for line in lines
-                    )
-                    value = blend(upper, lower, down.broadcast(y, self.channels)) * (1 / 255)
-                    code.arena[job.origin + y * pitch + x * self.channels] = value
+                for is_packed in code.either(job.channel_stride.equals(1)):
+                    stride = None if is_packed else job.channel_stride
+                    for x in code.range(job.width):
+                        share = across.broadcast(x, self.channels)
+                        sides = lefts[x] * job.column_stride, rights[x] * job.column_stride
+                        corners = [[(line + side).as_floats(self.channels, stride) for side in sides] for line in lines]
+                        upper, lower = (blend(left, right, share) for left, right in corners)
+                        value = blend(upper, lower, down.broadcast(y, self.channels)) * (1 / 255)
+                        code.arena[job.origin + y * pitch + x * self.channels] = value
 
 
 @dataclass(frozen=True)
 class Interleave(Kernel):
-    """Some rows of an input that is already floats, from its planes."""
+    """Some rows of an input that is already floats, from its planes. A row has at least one vector of pixels."""
 
     channels: int
 
     def emit(self, code: Code, job_offset: Int, first_row: Int, rows: Int, pitch: Int) -> None:
         job = _job_at(code, job_offset)
-        planes = Floats.at(job.planes)
+        planes, pixels = Floats.at(job.planes), code.lanes
         with code.when(job.planes > 0):
             for row in code.range(rows):
                 y = first_row + row
-                for x in code.range(job.width):
-                    for channel in range(self.channels):
-                        value = planes.broadcast((channel * job.height + y) * job.width + x, lanes=1)
-                        code.arena[job.origin + y * pitch + x * self.channels + channel] = value
+                for first in code.range(job.width, pixels):
+                    x = first.minimum(job.width - pixels)
+                    parts = [planes[(channel * job.height + y) * job.width + x] for channel in range(self.channels)]
+                    code.arena[job.origin + y * pitch + x * self.channels] = interleaved(parts)

@@ -62,39 +62,42 @@ def common_runs(maps: Sequence[Map]) -> list[tuple[int, int]]:
 
 
 class Arena:
-    """Hands out blocks, and reuses those of maps that are no longer needed, which keeps them in the cache."""
+    """Hands out blocks, and reuses those of maps that are no longer needed, which keeps them in the cache.
 
-    def __init__(self, zeros: int) -> None:
-        self.size = 0
-        self._permanent: list[range] = []
-        self._blocks: list[range] = []
+    A block has a band for each thread, and so has the map in it. A core then finds the memory that it writes in its
+    own cache, and need not take it from another's.
+    """
+
+    def __init__(self, zeros: int, threads: int) -> None:
+        self.size, self._threads = 0, threads
+        self._busy: list[range] = []
+        self._free: list[range] = []
         self.reserve(zeros + 2 * _LINE)
 
     def reserve(self, floats: int) -> range:
-        """A block that nothing else ever uses, and that starts as zeros."""
-        self._permanent.append(self._take(self.size, floats))
-        return self._permanent[-1]
+        """A new block, which starts as zeros."""
+        block = range(self.size, self.size + round_up(floats, _LINE))
+        if block.stop >= 2**31 - _LINE:
+            raise ShapeError("the maps need more than the tuned engine's 8 GiB; use a smaller size or engine onnx")
+        self.size = block.stop
+        return block
 
-    def new_part(self, sides: Sequence[int], channels: int, pitch: int) -> Part:
-        """With `pitch` floats from one pixel to the next."""
-        floats, start = sides[0] * sides[1] * pitch, 0
-        for block in sorted(self._permanent + self._blocks, key=lambda block: block.start):
-            if block.start - start >= floats:
-                break
-            start = block.stop
-        self._blocks.append(self._take(start, floats))
-        return Part(np.arange(start, start + floats, pitch, dtype=np.int32).reshape(sides), channels, self._blocks[-1])
+    def new_part(self, sides: Sequence[int], channels: int, pitch: int, has_view: bool = False) -> Part:
+        """With `pitch` floats from one pixel to the next. For a `view`, there are no gaps between the bands."""
+        pixels = sides[0] * sides[1]
+        in_band = -(-pixels // self._threads)
+        floats = self._threads * round_up(in_band * pitch, _LINE)
+        if block := next((block for block in reversed(self._free) if len(block) >= floats), None):
+            self._free.remove(block)
+        self._busy.append(block := block or self.reserve(floats))
+        band, pixel = np.divmod(np.arange(pixels, dtype=np.int32), pixels if has_view else in_band)
+        offsets = block.start + band * (len(block) // self._threads) + pixel * pitch
+        return Part(offsets.reshape(sides), channels, block)
 
     def keep_only(self, maps: Iterable[Map]) -> None:
         needed = {part.block for parts in maps for part in parts}
-        self._blocks = [block for block in self._blocks if block in needed]
-
-    def _take(self, start: int, floats: int) -> range:
-        block = range(start, start + round_up(floats, _LINE))
-        if block.stop >= 2**31 - _LINE:
-            raise ShapeError("the maps need more than the tuned engine's 8 GiB; use a smaller size or engine onnx")
-        self.size = max(self.size, block.stop)
-        return block
+        self._free += [block for block in self._busy if block not in needed]
+        self._busy = [block for block in self._busy if block in needed]
 
 
 def round_up(count: int, multiple: int) -> int:

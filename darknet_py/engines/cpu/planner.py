@@ -14,6 +14,7 @@ from darknet_py.engines.cpu.convolution import ConvolutionPlanner, split, taps_o
 from darknet_py.engines.cpu.input import JOB_WORDS, Interleave, Resize
 from darknet_py.engines.cpu.kernels import Depthwise, Window
 from darknet_py.engines.cpu.maps import ZEROS, Arena, Map, Part, channels_of, common_runs, round_up
+from darknet_py.engines.cpu.methods import Convolution, quickest_method
 from darknet_py.engines.cpu.processor import Processor
 from darknet_py.engines.cpu.program import Program, Task, aligned_zeros
 from darknet_py.graph import Value, ops, walk
@@ -25,6 +26,7 @@ from darknet_py.support.arrays import Array
 MOST_CHANNELS = 4
 _INPUT_BORDER = 3
 _MOST_UNROLLED_TAPS = 121
+_LONGEST_STRIP = 10
 # A smaller network is done in the tenth of a millisecond that it takes to wake our threads.
 _FEWEST_PRODUCTS = 20_000_000
 
@@ -80,8 +82,8 @@ def _has_epilogue(value: Value) -> bool:
 class Plan:
     """All that a forward pass needs but an arena of `arena_size` floats and, for each thread, `scratch_size` more."""
 
-    def __init__(self, graph: Frozen, processor: Processor, threads: int) -> None:
-        planner = _Planner(graph, processor, threads)
+    def __init__(self, graph: Frozen, processor: Processor, threads: int, int16: bool) -> None:
+        planner = _Planner(graph, processor, threads, int16)
         planner.add_layers()
         self.stages, self.constants = planner.stages, planner.constants
         self.image, self.job = planner.image, planner.job
@@ -91,12 +93,15 @@ class Plan:
 
 
 class _Planner:
-    def __init__(self, graph: Frozen, processor: Processor, threads: int) -> None:
+    def __init__(self, graph: Frozen, processor: Processor, threads: int, int16: bool) -> None:
         self.processor, self.threads, self.lanes = processor, threads, processor.lanes
+        self.int16 = int16
         self.outputs = split_groups(graph.outputs, self.lanes)
         values = walk([*graph.inputs, *self.outputs])
         self.numbers = {value: number for number, value in enumerate(values)}
-        self.arena = Arena(zeros=max(value.channels for value in values if len(value.shape) == 4) + 4 * self.lanes)
+        self.arena = Arena(
+            zeros=max(value.channels for value in values if len(value.shape) == 4) + 4 * self.lanes, threads=threads
+        )
         self.scratch, self.layer = 0, -1
         self.stages: list[Stage] = []
         self.constants: dict[int, Array] = {}
@@ -105,7 +110,7 @@ class _Planner:
         self.image = self._place_image(graph.inputs[0])
         self.maps: dict[Value, Map] = {graph.inputs[0]: [self.image]}
         self.last_use: dict[Value, int] = {}
-        self.turn = 0
+        self.turn, self.is_output = 0, False
 
     def add_layers(self) -> None:
         groups = fuse(self.outputs, _has_epilogue)
@@ -128,8 +133,9 @@ class _Planner:
             tasks = [
                 {"job_offset": self.job, "first_row": top, "rows": end - top, "pitch": pitch} for top, end in shares
             ]
-            for method, kernel in (("resize", Resize(channels)), ("input", Interleave(channels))):
-                self.stages[0].program.add(-1, method, kernel, tasks, self.processor)
+            by_vectors = self.processor if width >= self.lanes else replace(self.processor, lanes=1)
+            self.stages[0].program.add(-1, "resize", Resize(channels), tasks, self.processor)
+            self.stages[0].program.add(-1, "input", Interleave(channels), tasks, by_vectors)
         return Part(offsets.astype(np.int32), channels, border=_INPUT_BORDER)
 
     # Stages
@@ -142,11 +148,12 @@ class _Planner:
         results = {group.result for group in groups}
         for value in (value for group in groups for value in _maps_read(group)):
             if value not in self.maps and value not in results:
-                part = self._new_part(value.shape[2:], value.channels)
+                part = self._new_part(value.shape[2:], value.channels, has_view=True)
                 self.maps[value] = [part]
                 self.stages[-1].uploads[self._on_host(value)] = part
         for group in groups:
             self.layer = (group.core or group.result).layer
+            self.is_output = group.result in self.outputs
             self.maps[group.result] = self._group(group)
             self.turn += 1
             self._forget()
@@ -167,6 +174,7 @@ class _Planner:
         self._begin_stage()
 
     def _download(self, values: Sequence[Value]) -> None:
+        self.is_output = True
         for value in values:
             number = self._on_host(value)
             if value in self.maps:
@@ -225,14 +233,12 @@ class _Planner:
         op, shape = (
             (core.op, weight.shape) if isinstance(core.op, ops.Conv) else (ops.Conv(), (core.channels, *x.shape[1:]))
         )
-        convolution = ConvolutionPlanner(
-            op, shape, core.shape[2:], self.processor.for_channels(core.channels), self.threads
-        )
-        output = self.arena.new_part(core.shape[2:], core.channels, convolution.pitch)
-        kernel, tasks = convolution.plan(
-            self.maps[x], weight.array, bias[0].array if bias else None, [output, *operands], formula
-        )
-        self.stages[-1].program.add(self.layer, str(convolution.method), kernel, tasks, convolution.processor)
+        processor = self.processor.for_channels(core.channels)
+        method = quickest_method(Convolution(op, shape, core.shape[2:], processor, self.threads), self.int16)
+        output = self.arena.new_part(core.shape[2:], core.channels, method.panels * method.width, self.is_output)
+        convolution = ConvolutionPlanner(method, self.maps[x], [output, *operands])
+        tasks = convolution.tasks(weight.array, bias[0].array if bias else None)
+        self.stages[-1].program.add(self.layer, str(method), convolution.kernel(formula), tasks, processor)
         self.scratch = max(self.scratch, convolution.scratch)
         return [output]
 
@@ -247,6 +253,11 @@ class _Planner:
         formula: Formula,
     ) -> Map:
         columns = np.column_stack([np.broadcast_to(bias, len(weight)), weight.reshape(len(weight), -1)])
+        size, width = weight.shape[1], sides[1]
+        strip = ceil(width / ceil(width / _LONGEST_STRIP))
+        strips = np.minimum(np.arange(0, width, strip), width - strip)[:, None] + np.arange(
+            strip
+        )  # The last may overlap.
         result = []
         for start, stop in common_runs([x, *others]):
             source, *operands = (channels_of(parts, start, stop)[0] for parts in (x, *others))
@@ -254,9 +265,15 @@ class _Planner:
             padded = np.pad(columns[start:stop], ((0, (start - stop) % lanes), (0, 0)))
             packed = aligned_zeros(len(padded) // lanes, columns.shape[1], lanes)
             packed[:] = padded.reshape(len(packed), lanes, -1).transpose(0, 2, 1)
-            taps = taps_of(source, op, weight.shape[1:], sides).reshape(*sides, -1)
-            kernel = Depthwise(taps.shape[2], formula)
-            result.append(self._by_pixel("depthwise", kernel, taps, stop - start, operands, weights=packed))
+            output = self._new_part(sides, stop - start, self.is_output)
+            kernel = Depthwise(size, op.stride[1], op.dilation, strip, formula)
+            taps = taps_of(source, op, (size, size), sides).reshape(*sides, size, size)[:, strips]
+            pixel, tap = np.transpose([readers[0] for readers in kernel.columns.values()])
+            reads = taps.transpose(0, 1, 3, 2, 4)[..., pixel, tap]
+            ends = np.dstack([part.offsets for part in (output, *operands)])[:, strips]
+            table = np.dstack([part.reshape(sides[0], len(strips), -1) for part in (reads, ends)])
+            self._add_step("depthwise", kernel, table, stop - start, weights=packed)
+            result.append(output)
         return result
 
     def _elementwise(self, maps: list[Map], formula: Formula) -> Map:
@@ -288,26 +305,25 @@ class _Planner:
         self, function: Literal["maximum", "add"], taps: Array, channels: int, operands: list[Part], formula: Formula
     ) -> Part:
         method = "pool" if taps.shape[2] > 1 else "element-wise"
-        return self._by_pixel(method, Window(function, formula), taps, channels, operands, taps=taps.shape[2])
+        output = self._new_part(taps.shape[:2], channels, self.is_output)
+        table = np.dstack([taps, *(part.offsets for part in (output, *operands))])
+        self._add_step(method, Window(function, formula), table, channels, taps=taps.shape[2])
+        return output
 
-    def _by_pixel(
-        self, method: str, kernel: Kernel, reads: Array, channels: int, operands: list[Part], **arguments: Array | int
-    ) -> Part:
-        """Add a step whose output pixel (y, x) comes from the pixels at `reads[y, x]`."""
-        output = self._new_part(reads.shape[:2], channels)
-        table = np.dstack([reads, *(part.offsets for part in (output, *operands))])
+    def _add_step(self, method: str, kernel: Kernel, table: Array, channels: int, **arguments: Array | int) -> None:
+        """`table` is (lines, pixels or strips, offsets)."""
         table = np.ascontiguousarray(table.reshape(-1, table.shape[2]), np.int32)
         vectors = table.size * ceil(channels / self.lanes)
         shares = round_up(ceil(vectors / self.processor.costs.task_vectors), self.threads)
         tasks: list[Task] = [
-            {"table": table[first:], "pixels": last - first, "channels": channels, **arguments}
+            {"table": table[first:], "count": last - first, "channels": channels, **arguments}
             for first, last in split(len(table), shares)
         ]
         self.stages[-1].program.add(self.layer, method, kernel, tasks, self.processor.for_channels(channels))
-        return output
 
-    def _new_part(self, sides: Sequence[int], channels: int) -> Part:
-        return self.arena.new_part(sides, channels, round_up(channels, self.processor.for_channels(channels).lanes))
+    def _new_part(self, sides: Sequence[int], channels: int, has_view: bool) -> Part:
+        pitch = round_up(channels, self.processor.for_channels(channels).lanes)
+        return self.arena.new_part(sides, channels, pitch, has_view)
 
 
 def _maps_read(group: Group) -> list[Value]:

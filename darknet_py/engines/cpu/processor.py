@@ -17,9 +17,13 @@ class Costs:
     load: float = 0.3
     input_transform: float = 5
     output_transform: float = 3
+    rounding: float = 2.5
+    scaling: float = 1.5
+    # In cycles, to find the step of one pixel in int16.
+    measuring: float = 12
     memory_bytes_per_cycle: float = 11
     # Of computing and waiting for memory, this share of the shorter is not hidden behind the longer.
-    unhidden_share: float = 0.3
+    unhidden_share: float = 0.5
     cache_bytes: int = 1 << 20
     # The least work that is worth a task of its own.
     task_cycles: int = 15_000
@@ -40,6 +44,20 @@ class Processor:
     @property
     def x86(self) -> bool:
         return self.triple.startswith("x86")
+
+    @property
+    def has_vnni(self) -> bool:
+        return self.has("avx512vnni") or (self.has("avxvnni") and self.lanes < 16)
+
+    @property
+    def int16_speed(self) -> float:
+        """Multiply-adds in int16 for each one in float32. It is 0 where the kernels have no instruction for them."""
+        if not self.x86 or (self.lanes > 4 and not self.has("avx512bw" if self.lanes == 16 else "avx2")):
+            return 0
+        if self.has_vnni:
+            return 2
+        # `vpmaddwd` needs an addition after it. These two have a spare unit for that; others only save memory traffic.
+        return 1.5 if self.name in ("skylake", "znver3") else 1
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")

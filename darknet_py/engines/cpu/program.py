@@ -50,13 +50,12 @@ class Worker(Kernel):
         with code.flushing_denormals():
             for step in code.range(steps):
                 first, count = starts[step], starts[step + 1] - starts[step]
-                for turn in code.range(count):
-                    task = first + (thread * count // threads + turn) % count
-                    claim = claims + task * _WORDS_PER_LINE
-                    with code.when(claim.peek(0) < 1), code.when(claim.increment(0) < 1):
-                        record = tasks + task * _TASK_WORDS
-                        code.call(record[0], record + 1, code.arena, code.scratch)
-                        finished.increment(0)
+                for turn in code.range(threads):
+                    owner = (thread + turn) % threads
+                    start, stop = (first + share * count // threads for share in (owner, owner + 1))
+                    claimed = claims + (step * threads + owner) * _WORDS_PER_LINE
+                    with code.when(finished.peek(0) < first + count), code.when(claimed.peek(0) < stop - start):
+                        finished.increase(0, self._take_tasks(code, tasks + start * _TASK_WORDS, stop - start, claimed))
                 spins = code.variable(code.integer(0))
                 with code.repeat() as again:
                     code.relax()
@@ -66,6 +65,18 @@ class Worker(Kernel):
                     again.append(finished.peek(0) < first + count)
                 with code.when(after_step > 0):
                     code.call(after_step)
+
+    def _take_tasks(self, code: Code, records: Words, count: Int, claimed: Words) -> Int:
+        """Run those of one share that nobody has claimed. Returns how many they were."""
+        done = code.variable(code.integer(0))
+        with code.repeat() as again:
+            index = claimed.increase(0, 1)
+            with code.when(index < count):
+                record = records + index * _TASK_WORDS
+                code.call(record[0], record + 1, code.arena, code.scratch)
+                done.set(done.get() + 1)
+            again.append(index + 1 < count)
+        return done.get()
 
 
 class Program:
@@ -97,7 +108,7 @@ class Program:
             np.array(self._records, np.int64),
             np.array(self._starts, np.int64),
         )
-        counters = np.zeros((1 + len(tasks)) * _WORDS_PER_LINE, np.int64)
+        counters = np.zeros((1 + len(self.steps) * len(scratches)) * _WORDS_PER_LINE, np.int64)
         callback = _CALLBACK(after_step) if after_step else None
 
         def work(thread: int) -> None:

@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots, polyval
 
-from darknet_py.engines.cpu.code import Vector
+from darknet_py.engines.cpu.vectors import Vector
 from darknet_py.support.arrays import Array
 
 # Small numbers and their reciprocals keep the rounding error lowest.
