@@ -28,6 +28,7 @@ conformance: .venv/.test
 	$(BIN)/python -m pytest -m conformance
 
 bench: .venv/.test
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks.cpu
 
 clean:
@@ -47,7 +48,7 @@ clean:
 	touch $@
 
 .venv/.test: .venv/.base
-	$(BIN)/python -m pip install --quiet --editable '.[video,eval,supervision,test]'
+	$(BIN)/python -m pip install --quiet --editable '.[video,eval,tflite,ncnn,supervision,test]'
 	touch $@
 
 .venv/.everything: .venv/.test

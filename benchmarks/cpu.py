@@ -14,7 +14,6 @@ from benchmarks.cores import in_openvino
 from darknet_py.benchmark import OURS, PEERS, detection_jobs, forward_jobs, race
 from darknet_py.model import open_model
 from darknet_py.pictures.images import read_pixels
-from darknet_py.pictures.resize import resize
 from darknet_py.support.cores import allowed_cores
 from tests import corpus
 
@@ -57,11 +56,7 @@ def score_errors(scratch):
         full, narrow = (dn.Detector(*files, engine="tuned", precision=each) for each in ("fp32", "int16"))
         peer, errors = in_openvino(files, raw=True), []
         for image in images:
-            pixels, x = (
-                read_pixels(CORPUS / image, full.network.input.channels),
-                np.empty(full.network.input.shape, "f4"),
-            )
-            resize(pixels, full.network.fit(pixels.shape[1::-1], full.size), x[0])
+            x = full.network.input_for(read_pixels(CORPUS / image, full.network.input.channels), full.size)
             outputs = full.engine.forward(x)[0], narrow.engine.forward(x)[0], peer(x).to_tuple()
             exact, *others = (full.find_candidates(raw, -1).scores for raw in outputs)
             errors.append(np.abs(others - exact)[:, exact > 0.25])

@@ -1,6 +1,7 @@
-"""Timing a model beside other runtimes. OpenCV 4 and OpenVINO take part if they are installed."""
+"""Timing a model beside other runtimes. OpenCV 4, OpenVINO and ncnn take part if they are installed."""
 
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import redirect_stdout, suppress
@@ -17,9 +18,13 @@ import onnxruntime
 
 from darknet_py.detector import Detector
 from darknet_py.engines import Engine
+from darknet_py.engines.base import Frozen
+from darknet_py.engines.exported import load_ncnn, run_ncnn
 from darknet_py.export import ExportOptions
 from darknet_py.export.onnx_model import build_onnx
 from darknet_py.graph import ops
+from darknet_py.mobile.ncnn_graph import write_ncnn
+from darknet_py.mobile.simplify import MissingOpError
 from darknet_py.model import Model
 from darknet_py.pictures.resize import Size
 from darknet_py.support.arrays import Array
@@ -30,7 +35,7 @@ Job = Callable[[], object]
 
 OURS = "darknet-py"
 # A name alone is the runtime as it comes, which may choose bf16 or fp16 for the processor.
-PEERS = ("ONNX Runtime", "OpenVINO", "OpenVINO, fp32", "OpenVINO, int8")
+PEERS = ("ONNX Runtime", "OpenVINO", "OpenVINO, fp32", "OpenVINO, int8", "ncnn", "ncnn, bf16")
 _SETTLING_SECONDS = 0.15
 _TURN_SECONDS = 0.25
 
@@ -77,7 +82,7 @@ def forward_jobs(
         generator.random((batch, *shapes[value][1:]), np.float32)
         for value in (model.network.input, *(old for old, _ in model.network.states))
     ]
-    exported = build_onnx(model, ExportOptions(size=size, batch=batch, raw=True)).SerializeToString()
+    exported = build_onnx(model, ExportOptions(size=size, batch=batch, raw=True)).SerializeToString() if peers else b""
     jobs: dict[str, Job] = {name: partial(engine.forward, x, state) for name, engine in engines.items()}
     for name in peers:
         runtime, _, precision = name.partition(", ")
@@ -85,7 +90,18 @@ def forward_jobs(
             jobs[name] = _in_onnx_runtime(exported, inputs, threads)
         elif runtime == "OpenVINO" and find_spec("openvino") and (precision != "int8" or find_spec("nncf")):
             jobs[name] = _in_openvino(exported, inputs, threads, precision)
+        elif runtime == "ncnn" and find_spec("ncnn") and batch == 1 and not state:
+            with suppress(MissingOpError):
+                jobs[name] = _in_ncnn(Frozen.of(model, size), x, threads, precision)
     return jobs
+
+
+def _in_ncnn(graph: Frozen, x: Array, threads: int, precision: str) -> Job:
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = {f"output{index}": value for index, value in enumerate(graph.outputs)}
+        write_ncnn(path := Path(folder, "peer.param"), graph.inputs[0], outputs, {}, half=False)
+        network = load_ncnn(path, num_threads=threads, **({"use_bf16_storage": True} if precision else {}))
+    return partial(run_ncnn, network, x[0])
 
 
 def _in_onnx_runtime(exported: bytes, inputs: list[Array], threads: int) -> Job:

@@ -219,3 +219,14 @@ class Detection(Head):
         size = slots.slice(2, 4)
         centre = (slots.slice(0, 2) + place.cell) * (place.image / place.grid)
         return centre, (size * size if self.sqrt else size) * place.image
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoded(Head):
+    """The end of an exported file. Its input has rows of a box in input pixels, and then each class's score."""
+
+    def probabilities(self, slots: Value) -> Value:
+        return slots.slice(4)
+
+    def boxes(self, slots: Value, place: Place) -> tuple[Value, Value]:
+        return slots.slice(0, 2), slots.slice(2, 4)

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import gcd, prod
 
+import numpy as np
+
 from darknet_py.cfg import Cfg, KeyReader, Note
 from darknet_py.graph import Shape, Value, ops
 from darknet_py.heads import Head
-from darknet_py.pictures.resize import BORDER, Fit, Rule, Size
+from darknet_py.pictures.resize import BORDER, Fit, Rule, Size, resize
 from darknet_py.support import limits
+from darknet_py.support.arrays import Array
 from darknet_py.support.errors import ShapeError
 from darknet_py.tree import Tree
 
@@ -133,6 +136,12 @@ class Network:
     def fit(self, picture: Size, size: Size, letterbox: bool | None = None) -> Fit:
         """Of a picture to an input of `size`."""
         return Fit.of(picture, size, self.resize_rule(letterbox), self.border)
+
+    def input_for(self, pixels: Array, size: Size, letterbox: bool | None = None) -> Array:
+        """(1, C, H, W), from (height, width, channels) uint8 `pixels`."""
+        x = np.empty((1, self.input.channels, size[1], size[0]), np.float32)
+        resize(pixels, self.fit((pixels.shape[1], pixels.shape[0]), size, letterbox), x[0])
+        return x
 
     def shapes(self, size: Sequence[int]) -> dict[Value, Shape]:
         """Every value's shape for an input of (width, height). Raises `ShapeError` if a layer cannot take it."""

@@ -1,4 +1,5 @@
 import sys
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -37,3 +38,12 @@ def no_real_downloads(monkeypatch):
 
     for official in zoo.catalogue().values():
         monkeypatch.setitem(vars(official), "urls", [])
+
+
+def pytest_terminal_summary(terminalreporter):
+    counts = Counter(pair for report in terminalreporter.stats.get("passed", ()) for pair in report.user_properties)
+    for suffix in sorted({suffix for suffix, _ in counts}):
+        matches, refused = counts[suffix, "matches"], counts[suffix, "refused"]
+        terminalreporter.write_line(
+            f"export to {suffix}: {matches} recorded cases match, {refused} are refused by name"
+        )

@@ -1,6 +1,7 @@
 """Every layer's output against the real Darknet's, on every engine."""
 
 import filecmp
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -93,7 +94,23 @@ def check_onnx_export(case, model):
             assert error < 4 * difference(model.double()(x.double()).numpy(), expected) < 1
 
 
-def check_case(case):
+def check_mobile_exports(case, model, record):
+    """Each passes its own check against the ModuleList, or is refused with a layer's name."""
+    size = case.inputs()[0].shape[:1:-1]
+    for suffix in (".tflite", ".param"):
+        try:
+            files = model.export(f"mobile{suffix}", size=size).files
+        except dn.DarknetError as error:
+            if not re.match(r"layer \d+ \(\[\w+\], line \d+\) (needs|is recurrent)", str(error)):
+                raise
+            record(suffix, "refused")
+        else:
+            record(suffix, "matches")
+            for path in files:
+                path.unlink()
+
+
+def check_case(case, record=None):
     weights, saved = case.write_weights(Path("recorded.weights")), Path("saved.weights")
     try:
         model = dn.load(case.cfg, weights)
@@ -106,11 +123,13 @@ def check_case(case):
     for name in ("tuned", "onnx", "device"):
         check_engine(case, model.snapshot(), name)
     check_onnx_export(case, model)
+    if record:
+        check_mobile_exports(case, model, record)
 
 
 @pytest.mark.parametrize("case", list(corpus.cases("layers")), ids=lambda case: case.name)
-def test_layer_case(case):
-    check_case(case)
+def test_layer_case(case, record_property):
+    check_case(case, record_property)
 
 
 @needs_corpus
@@ -122,5 +141,5 @@ def test_flagship(name):
 @needs_corpus
 @pytest.mark.conformance
 @pytest.mark.parametrize("case", list(corpus.cases(root=SHARED)), ids=lambda case: case.name)
-def test_recorded_case(case):
-    check_case(case)
+def test_recorded_case(case, record_property):
+    check_case(case, record_property)

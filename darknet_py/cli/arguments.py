@@ -17,6 +17,7 @@ Group = argparse._ActionsContainer
 _SOURCES = "pictures, folders, globs, list files, videos, stream URLs, a camera's number, or - for standard input"
 _SIZE = re.compile(r"(\d+)(?:[xX](\d+))?")
 _MODEL = "CFG WEIGHTS, or a known model's NAME such as yolov4-tiny"
+_RUNNABLE = f"{_MODEL}, or a file from `export`"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -37,7 +38,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         return sub
 
     detect = command(
-        "detect", "find objects in pictures and video", "CFG WEIGHTS SOURCE...", f"{_MODEL}; then {_SOURCES}"
+        "detect", "find objects in pictures and video", "CFG WEIGHTS SOURCE...", f"{_RUNNABLE}; then {_SOURCES}"
     )
     _add_thresholds(detect)
     detect.add_argument("--classes", metavar="A,B", help="keep only these names or numbers")
@@ -57,7 +58,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     detect.add_argument("--crops", action="store_true", help="save each object as a picture, in a folder per class")
     detect.add_argument("--coco", type=Path, metavar="F", help="save COCO results JSON")
 
-    score = command("eval", "score a detector against labelled pictures", "CFG WEIGHTS", _MODEL)
+    score = command("eval", "score a detector against labelled pictures", "CFG WEIGHTS", _RUNNABLE)
     score.add_argument("--data", required=True, metavar="F", help="a .data file, a list file, a folder or a COCO JSON")
     score.add_argument("--images", metavar="DIR", help="where a COCO JSON's pictures are, if not near it")
     score.add_argument("--iou", type=float, default=0.5, metavar="T", help="overlap that counts (default: 0.5)")
@@ -71,7 +72,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     score.add_argument("--json", action="store_true", help="print one JSON object")
     score.add_argument("--output", metavar="DIR", help="save the precision-recall and confusion plots there")
 
-    classify = command("classify", "name what pictures show", "CFG WEIGHTS SOURCE...", f"{_MODEL}; then pictures")
+    classify = command("classify", "name what pictures show", "CFG WEIGHTS SOURCE...", f"{_RUNNABLE}; then pictures")
     classify.add_argument("--top", type=int, default=5, metavar="K", help="how many classes (default: 5)")
     _add_runtime(classify)
     classify.add_argument("--json", action="store_true", help="print one JSON object a line, and nothing else")
@@ -81,18 +82,31 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     info.add_argument("--json", action="store_true", help="print one JSON object")
 
     export = command("export", "port a model, and check the result", "CFG WEIGHTS", _MODEL)
-    export.add_argument("--output", required=True, metavar="F", help="a .onnx, .safetensors, .py or .cfg file")
+    export.add_argument(
+        "--output", required=True, metavar="F", help="a .onnx, .tflite, .param (ncnn), .safetensors, .py or .cfg file"
+    )
     _add_names(export)
     _add_dialect(export)
+    runtimes = export.add_argument_group("ONNX, TFLite and ncnn")
+    runtimes.add_argument(
+        "--size", type=_size, metavar="WxH", help="fix the input size (default: free in ONNX, else the cfg's)"
+    )
+    _add_letterbox(runtimes)
+    runtimes.add_argument("--precision", default="fp32", choices=("fp32", "fp16", "int8"))
+    runtimes.add_argument("--calibration", metavar="DIR", help="typical pictures, for int8 and to report what is lost")
     onnx = export.add_argument_group("ONNX")
-    onnx.add_argument("--size", type=_size, metavar="WxH", help="fix the input size (default: free)")
     onnx.add_argument("--batch", type=int, metavar="N", help="fix the batch size (default: free)")
     onnx.add_argument("--raw", action="store_true", help="give the heads' inputs, undecoded")
     onnx.add_argument("--end-to-end", action="store_true", help="take a uint8 picture, and give detections after NMS")
     _add_thresholds(onnx)
-    _add_letterbox(onnx)
-    onnx.add_argument("--precision", default="fp32", choices=("fp32", "fp16", "int8"))
-    onnx.add_argument("--calibration", metavar="DIR", help="for int8: a folder of typical pictures")
+
+    layers = command("layers", "save or compare every layer's output, to debug a port", "CFG WEIGHTS PICTURE", _MODEL)
+    layers.add_argument("--output", metavar="F", help="save the input and the outputs to this .npz file")
+    layers.add_argument("--compare", metavar="F", help="name the first layer that differs in this .npz file")
+    layers.add_argument("--tolerance", type=float, default=1e-3, metavar="T", help="relative (default: %(default)s)")
+    layers.add_argument("--size", type=_size, metavar="WxH", help="the network's input size (default: the cfg's)")
+    _add_letterbox(layers)
+    _add_dialect(layers)
 
     train = command(
         "train", "train or fine-tune a model", "CFG [WEIGHTS]", "full weights, a backbone or none; or a NAME"
@@ -127,7 +141,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_names(reclass)
     _add_dialect(reclass)
 
-    bench = command("bench", "time a model beside other runtimes, and by layer", "CFG [WEIGHTS]", "or a known NAME")
+    bench = command("bench", "time a model beside other runtimes, and by layer", "CFG [WEIGHTS]", _RUNNABLE)
     bench.add_argument("--size", type=_size, metavar="WxH", help="the network's input size (default: the cfg's)")
     bench.add_argument("--threads", type=int, metavar="N", help="for every runtime (default: every allowed core)")
     bench.add_argument("--precision", default="fp32", choices=("fp32", "int16"))

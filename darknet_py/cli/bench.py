@@ -2,6 +2,7 @@ import tempfile
 from argparse import Namespace
 from collections import defaultdict
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,8 @@ from darknet_py.detector import Detector
 from darknet_py.engines import Settings, start_engine
 from darknet_py.engines.cpu import TunedEngine
 from darknet_py.graph.ops import describe
-from darknet_py.model import Model, open_model
+from darknet_py.model import Model
+from darknet_py.model.exported import ExportedModel, open_runnable
 from darknet_py.model.summary import flops
 from darknet_py.pictures.resize import Size
 from darknet_py.support.cores import allowed_cores
@@ -23,7 +25,7 @@ from darknet_py.weights.file import write_weights
 def run(args: Namespace) -> int:
     if args.rounds < 1:
         raise DarknetError(f"rounds must be 1 or more, not {args.rounds}")
-    model = open_model(*at_most_model(args.operands), dialect=args.dialect)
+    model = open_runnable(*at_most_model(args.operands), dialect=args.dialect)
     if model.weights_path is None:
         model = benchmark.with_random_biases(model)
     network, threads = model.network, allowed_cores() if args.threads is None else args.threads
@@ -35,18 +37,22 @@ def run(args: Namespace) -> int:
     if isinstance(engine, TunedEngine):
         _show_profile(model, engine, size)
     weights = "its weights" if model.weights_path else "random weights"
-    print(
-        f"{network.cfg.path} at {size[0]}x{size[1]} with {weights}; {threads} threads; engine {engine.name}, {args.precision}"
-    )
-    _show(
-        "Forward pass",
-        benchmark.race(benchmark.forward_jobs(model, {benchmark.OURS: engine}, size, threads), args.rounds),
-    )
+    print(f"{network.cfg.path} at {size[0]}x{size[1]} with {weights}")
+    print(f"{threads} threads; engine {engine.name}; precision {args.precision}")
+    is_export = isinstance(model, ExportedModel)  # The peers would need its cfg.
+    if not (isinstance(model, ExportedModel) and model.built_in):
+        jobs = benchmark.forward_jobs(
+            model, {benchmark.OURS: engine}, size, threads, peers=() if is_export else benchmark.PEERS
+        )
+        _show("Forward pass", benchmark.race(jobs, args.rounds))
     if detector:
         picture = np.random.default_rng(0).integers(0, 256, (576, 768, network.input.channels), np.uint8)
-        with tempfile.TemporaryDirectory() as folder:
-            write_weights(path := Path(folder, "peer.weights"), model.header, network.stored, model.arrays)
-            jobs = benchmark.detection_jobs(detector, path, picture, threads)
+        if isinstance(model, ExportedModel):
+            jobs = {benchmark.OURS: partial(detector, picture, *model.built_in or ())}
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                write_weights(path := Path(folder, "peer.weights"), model.header, network.stored, model.arrays)
+                jobs = benchmark.detection_jobs(detector, path, picture, threads)
         _show("768x576 array to detections", benchmark.race(jobs, args.rounds))
     return 0
 

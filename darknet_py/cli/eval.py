@@ -14,7 +14,7 @@ from darknet_py.support.writing import check_derived, remove_ours, write_text
 
 
 def run(args: Namespace) -> int:
-    model = model_alone(args)
+    model = model_alone(args, only_to_run=True)
     args.names = class_names(model, args.names or names_in(args.data))
     dataset = read_dataset(args.data, args.names, images=args.images)
     # A missing extra should show before the long part.

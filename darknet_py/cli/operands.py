@@ -12,6 +12,7 @@ from darknet_py.cfg import read_cfg
 from darknet_py.cli import report
 from darknet_py.engines import engine_for_job
 from darknet_py.model import Model, assemble, open_model
+from darknet_py.model.exported import is_export, open_runnable
 from darknet_py.sources import Video, expand
 from darknet_py.support.errors import DarknetError
 from darknet_py.support.files import StrPath
@@ -21,7 +22,7 @@ from darknet_py.weights.bundle import is_bundle
 def split_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None, Sequence[str]]:
     """The cfg or name, the weights if they are given, and the remaining operands."""
     cfg, *rest = operands
-    if is_bundle(cfg):
+    if is_bundle(cfg) or is_export(cfg):
         return cfg, None, rest
     if zoo.packaged_cfg(cfg):
         if not (rest and (rest[0].endswith((".weights", ".backup", ".pt", ".pth")) or ".conv." in rest[0])):
@@ -31,13 +32,13 @@ def split_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None, Seque
     return cfg, rest[0] if rest else None, rest[1:]
 
 
-def trained_model(cfg: StrPath, weights: StrPath | None, dialect: str | None) -> Model:
+def trained_model(cfg: StrPath, weights: StrPath | None, dialect: str | None, only_to_run: bool = False) -> Model:
     """Open a model that has weights. Official ones that are missing are downloaded to where they were asked for."""
     if weights is not None and not Path(weights).exists():
         official = zoo.catalogue().get(Path(weights).name.removesuffix(".weights"))
         if official and official.file_name == Path(weights).name and _takes(cfg, official):
             zoo.download(official.name, Path(weights).parent)
-    model = open_model(cfg, weights, dialect=dialect)
+    model = (open_runnable if only_to_run else open_model)(cfg, weights, dialect=dialect)
     if model.weights_path is None:
         raise DarknetError(f"{cfg} needs its weights: give CFG WEIGHTS")
     return model
@@ -50,7 +51,7 @@ class Job:
         cfg, weights, names = split_model(args.operands)
         if not names:
             raise DarknetError(f"expected CFG WEIGHTS SOURCE... or NAME SOURCE..., not just {' '.join(args.operands)}")
-        self.model = trained_model(cfg, weights, args.dialect)
+        self.model = trained_model(cfg, weights, args.dialect, only_to_run=True)
         self.status = 0
         parts = [None if name == "-" else list(expand(name)) for name in names]
         known = [item for part in parts for item in part or ()]
@@ -70,11 +71,11 @@ def lines_of_input() -> Iterator[str]:
         yield from filter(None, map(str.strip, lines))
 
 
-def model_alone(args: Namespace) -> Model:
+def model_alone(args: Namespace, only_to_run: bool = False) -> Model:
     cfg, weights, rest = split_model(args.operands)
     if rest:
         raise DarknetError(f"expected CFG WEIGHTS or NAME, not {' '.join(args.operands)}")
-    return trained_model(cfg, weights, args.dialect)
+    return trained_model(cfg, weights, args.dialect, only_to_run)
 
 
 def at_most_model(operands: Sequence[str]) -> tuple[StrPath, StrPath | None]:

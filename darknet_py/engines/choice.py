@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from darknet_py.engines.base import Engine, Frozen, Settings
 from darknet_py.graph import Value
 from darknet_py.model import Model
+from darknet_py.model.exported import ExportedModel
 from darknet_py.pictures.resize import Size
 from darknet_py.support.cores import allowed_cores
 from darknet_py.support.errors import DarknetError
@@ -32,6 +33,8 @@ def start_engine(
     """
     _check(settings)
     model.network.shapes(size)
+    if isinstance(model, ExportedModel):
+        return _start_export(model, settings)
     if settings.device == "auto":  # The GPU engine has not been measured on a GPU, so it must be asked for.
         settings = replace(settings, device="cpu")
     engine, threads = settings.engine, settings.threads or allowed_cores()
@@ -72,6 +75,20 @@ def engine_for_job(pictures: int | None, requested: str = "auto", device: str = 
     is_short = pictures is not None and pictures <= _FEW_PICTURES
     is_open = requested == "auto" and device in ("auto", "cpu") and precision == "fp32"
     return "quick" if is_short and is_open else requested
+
+
+def _start_export(model: ExportedModel, settings: Settings) -> Engine:
+    from darknet_py.engines.exported import ExportEngine
+
+    if (
+        settings.engine not in ("auto", "quick")
+        or settings.device not in ("auto", "cpu")
+        or settings.precision != "fp32"
+    ):
+        raise DarknetError(
+            f"{model.weights_path} runs as it was exported, on the CPU; leave out engine, device and precision"
+        )
+    return ExportEngine(model, settings.threads or allowed_cores())
 
 
 def _check(settings: Settings) -> None:

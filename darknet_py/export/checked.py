@@ -6,9 +6,11 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from darknet_py.export.calibration import what_was_kept
 from darknet_py.export.formats import TARGETS
 from darknet_py.export.options import ExportOptions, Report
 from darknet_py.model import Model
+from darknet_py.model.exported import facts_of
 from darknet_py.model.names import known_names
 from darknet_py.support.errors import DarknetError
 from darknet_py.support.files import StrPath, read_lines, reporting
@@ -41,12 +43,19 @@ def export(model: Model, path: StrPath, options: ExportOptions) -> Report:
             companions = {file: final for file, final in files.items() if file != draft and not _same(file, final)}
             _check_companions(list(companions.values()), path, inputs)
             largest = target.check(model, target.open(model, draft, options), options)
+            summary = _summary(model, draft, options)
             if path.exists():
                 remove_ours(set(map(path.with_suffix, target.optional_suffixes)) - set(files.values()))
             for file, final in {**companions, draft: path}.items():
                 with replacing(final, sync=True) as scratch:
                     shutil.move(file, scratch)
-    return Report(list(files.values()), largest)
+    return Report(list(files.values()), largest, summary)
+
+
+def _summary(model: Model, path: Path, options: ExportOptions) -> str | None:
+    if options.calibration is None or options.raw or facts_of(model, model.network.size, None)["obstacle"]:
+        return None
+    return what_was_kept(model, path, options)
 
 
 def _same(a: Path, b: Path) -> bool:

@@ -25,10 +25,14 @@ _SMALL_SIDE = 192
 
 
 class Written(NamedTuple):
-    """How to run an export. Both functions take the inputs of successive calls, and return the last call's results."""
+    """How to run an export. Both functions take the inputs of successive calls, and return the last call's results.
+
+    `form` turns an output of the ModuleList into what the export should give.
+    """
 
     outputs: Callable[[Sequence[Array]], list[Array]]
     layers: Callable[[Sequence[Array]], dict[int, Array]]
+    form: Callable[[Array], Array] = np.asarray
 
 
 def in_torch(load: Callable[[], nn.Module], **options: bool) -> Written:
@@ -60,7 +64,7 @@ def compare_outputs(model: Model, written: Written, options: ExportOptions) -> f
     inputs = [generator.random((options.batch or 1, *shape), np.float32) for _ in range(2 if network.states else 1)]
     raw = options.raw and bool(network.heads)
     reference = in_torch(lambda: Darknet(model), raw=raw)
-    found, expected = written.outputs(inputs), reference.outputs(inputs)
+    found, expected = written.outputs(inputs), list(map(written.form, reference.outputs(inputs)))
     if not all(np.isfinite(ours[np.isfinite(theirs)]).all() for ours, theirs in zip(found, expected, strict=True)):
         raise DarknetError(f"the {options.precision} export gives values that are not finite; nothing was written")
     if options.precision == "fp16":  # A runtime may compute in float32 on a CPU, and would not overflow here.
@@ -73,7 +77,7 @@ def compare_outputs(model: Model, written: Written, options: ExportOptions) -> f
     if largest > TOLERANCE and is_exact(network, options):
         # Some weights magnify rounding so much that float32 is no closer to the true result than that.
         precise = in_torch(lambda: Darknet(model).double(), raw=raw).outputs([x.astype(np.float64) for x in inputs])
-        if largest > _ROUNDING_MARGIN * max(map(difference, precise, expected)):
+        if largest > _ROUNDING_MARGIN * max(map(difference, map(written.form, precise), expected)):
             ours, theirs = written.layers(inputs), reference.layers(inputs)
             differing = (i for i in sorted(ours.keys() & theirs.keys()) if difference(ours[i], theirs[i]) > TOLERANCE)
             raise DarknetError(

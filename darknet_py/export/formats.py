@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.export.comparison import Written, difference, in_torch
+from darknet_py.export.mobile_targets import NCNN_TARGET, TFLITE_TARGET
 from darknet_py.export.onnx_target import ONNX_TARGET
 from darknet_py.export.options import ExportOptions
 from darknet_py.export.standalone import standalone_source
@@ -84,6 +85,8 @@ def _open_darknet(model: Model, path: Path, options: ExportOptions) -> Written:
 _DARKNET_TARGET = Target(kind=CFG, write=_write_darknet, open=_open_darknet, optional_suffixes=(".names",))
 TARGETS = {
     ".onnx": ONNX_TARGET,
+    ".tflite": TFLITE_TARGET,
+    ".param": NCNN_TARGET,
     ".safetensors": Target(kind=BUNDLE, write=_write_bundle, open=_open_bundle),
     ".py": Target(kind=PYTORCH_SOURCE, write=_write_pytorch, open=_open_pytorch),
     ".cfg": _DARKNET_TARGET,

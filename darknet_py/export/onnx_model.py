@@ -9,6 +9,7 @@ from darknet_py.engines.base import Frozen
 from darknet_py.export.options import ExportOptions
 from darknet_py.graph import Value
 from darknet_py.model import Model
+from darknet_py.model.exported import FACTS_KEY, facts_of
 from darknet_py.network import Layer
 from darknet_py.onnx_writer.graph import OnnxGraph
 from darknet_py.onnx_writer.messages import element_type, proto
@@ -71,9 +72,13 @@ def build_onnx(model: Model, options: ExportOptions, layers: Sequence[Layer] = (
         graph.add_output(graph.names[value], f"next_state{index}", dims(value, f"state{index}_"))
 
     built = graph.model()
-    rule = network.resize_rule(options.letterbox)
-    facts = {"names": json.dumps(model.names or list(map(str, range(network.classes)))), "resize": rule}
-    for key, text in {**facts, "size": "{}x{}".format(*size)}.items():
+    facts = facts_of(model, size, options.letterbox, any_size=dynamic)
+    if options.end_to_end:
+        facts |= {"threshold": options.threshold, "nms": options.nms}
+    if options.raw and network.heads:
+        facts["obstacle"] = "undecoded outputs"
+    texts = {"names": json.dumps(facts["names"]), "resize": facts["resize"], "size": "{}x{}".format(*size)}
+    for key, text in {**texts, FACTS_KEY: json.dumps(facts)}.items():
         built.metadata_props.add(key=key, value=text)
     return built
 

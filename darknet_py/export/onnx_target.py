@@ -12,7 +12,7 @@ from darknet_py.detector import Detector, check_thresholds
 from darknet_py.engines.base import split_state
 from darknet_py.export.comparison import TOLERANCE, Written, compare_outputs, is_exact
 from darknet_py.export.onnx_model import build_onnx
-from darknet_py.export.options import ExportOptions
+from darknet_py.export.options import ExportOptions, check_precision
 from darknet_py.export.target import Target
 from darknet_py.model import Model
 from darknet_py.network import Network
@@ -29,12 +29,9 @@ _LARGEST_BYTES = 2**31 - 2**24
 def _validate(model: Model, options: ExportOptions) -> None:
     network = model.network
     check_thresholds(threshold=options.threshold, nms=options.nms)
-    if options.precision not in ("fp32", "fp16", "int8"):
-        raise DarknetError(f"precision is fp32, fp16 or int8, not {options.precision}")
+    check_precision(options, ("fp32", "fp16", "int8"), "ONNX")
     if options.batch is not None and options.batch < 1:
         raise DarknetError(f"batch must be 1 or more, not {options.batch}")
-    if options.calibration is not None and options.precision != "int8":
-        raise DarknetError("calibration is for precision int8")
     if not options.end_to_end and (options.threshold, options.nms) != (ExportOptions.threshold, ExportOptions.nms):
         raise DarknetError("threshold and nms are for an end-to-end export; other exports give every box")
     if options.end_to_end and (options.raw or (options.batch or 1) > 1):

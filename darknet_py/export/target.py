@@ -13,7 +13,7 @@ from darknet_py.support.writing import FileKind
 
 def takes_only_names(model: Model, options: ExportOptions) -> None:
     if replace(options, names=None) != ExportOptions():
-        raise DarknetError("every option but the names is for ONNX")
+        raise DarknetError("every option but the names is for ONNX, TFLite and ncnn")
 
 
 @dataclass(frozen=True, kw_only=True)

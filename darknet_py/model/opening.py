@@ -21,6 +21,8 @@ from darknet_py.weights.bundle import is_bundle, read_bundle
 from darknet_py.weights.checkpoint import Checkpoint, is_checkpoint
 from darknet_py.weights.file import LazyArrays, WeightsFile, read_arrays
 
+EXPORT_SUFFIXES = (".onnx", ".tflite", ".param")
+
 
 @dataclass(frozen=True)
 class Model:
@@ -38,6 +40,8 @@ def open_model(
     cfg: StrPath, weights: StrPath | None = None, *, dialect: str | None = None, partial: bool = False, seed: int = 0
 ) -> Model:
     """Read a cfg, a known model's name or a bundle, and check the weights' size. Values are read and checked on use."""
+    if Path(cfg).suffix.lower() in EXPORT_SUFFIXES:
+        raise DarknetError(f"{cfg} is an export, which can only be run and scored; this needs its cfg and weights")
     if is_bundle(cfg):
         if weights is not None or dialect is not None:
             raise DarknetError(f"{cfg} holds its own weights and dialect")

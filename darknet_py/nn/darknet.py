@@ -105,7 +105,7 @@ class Darknet(nn.Module):
         precision: str = "fp32",
         calibration: StrPath | None = None,
     ) -> Report:
-        """Write a .onnx, .safetensors, .py or .cfg file, and check it. `ExportOptions` explains the keywords."""
+        """Write a .onnx, .tflite, .param, .safetensors, .py or .cfg file, and check it. See `ExportOptions`."""
         from darknet_py.export.checked import export
 
         options = ExportOptions(

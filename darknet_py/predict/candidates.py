@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_py.graph import blank, constant
-from darknet_py.heads import Head, Place
+from darknet_py.heads import Decoded, Head, Place
 from darknet_py.network import Network
 from darknet_py.pictures.boxes import LARGEST_BOX
 from darknet_py.pictures.resize import Size
@@ -37,10 +37,11 @@ class CandidateFinder:
 
 
 def _find(head: Head, place: Place, x: Array, threshold: float) -> Candidates:
+    if isinstance(head, Decoded):
+        return _pick(head, place, x[0], threshold)
     slots = head.slots(constant(x))
     objectness = head.objectness(slots).array[0, 0]
-    if np.isnan(objectness).any():
-        raise DarknetError("the network's output is NaN: its weights overflow, or do not belong to this cfg")
+    _refuse_nan(objectness)
     anchor, cell = np.nonzero(objectness > (threshold if head.objectness_bounds_scores else -np.inf))
     if not len(cell):
         return Candidates(
@@ -62,3 +63,18 @@ def _find(head: Head, place: Place, x: Array, threshold: float) -> Candidates:
     )
     boxes = np.concatenate([part.array[0, :, 0] for part in head.boxes(chosen, place)]).T
     return Candidates(np.minimum(boxes[slot], LARGEST_BOX), scores, class_id, objectness[slot])
+
+
+def _pick(head: Decoded, place: Place, rows: Array, threshold: float) -> Candidates:
+    """An export does not tell the objectness, so the best score stands for it."""
+    best = head.probabilities(constant(rows)).array.max(axis=1)
+    _refuse_nan(best)
+    chosen, best = constant(rows[best > threshold]), best[best > threshold]
+    scores, boxes = head.probabilities(chosen).array, np.hstack([part.array for part in head.boxes(chosen, place)])
+    slot, class_id = np.nonzero(scores > threshold)
+    return Candidates(np.minimum(boxes[slot], LARGEST_BOX), scores[slot, class_id], class_id, best[slot])
+
+
+def _refuse_nan(values: Array) -> None:
+    if np.isnan(values).any():
+        raise DarknetError("the network's output is NaN: its weights overflow, or do not belong to this cfg")

@@ -13,7 +13,8 @@ from PIL import Image
 
 from darknet_py.engines import Settings, start_engine
 from darknet_py.engines.base import State
-from darknet_py.model import Model, open_model
+from darknet_py.model import Model
+from darknet_py.model.exported import open_runnable
 from darknet_py.model.names import Names, class_names
 from darknet_py.network import Network
 from darknet_py.pictures.images import Source, is_large, is_tensor, read_image, read_pixels, rows_of
@@ -60,7 +61,7 @@ class Predictor:
     ) -> None:
         module = None
         if isinstance(cfg, str | os.PathLike):
-            model = open_model(cfg, weights, dialect=dialect)
+            model = open_runnable(cfg, weights, dialect=dialect)
             if model.weights_path is None and model.network.stored:
                 raise DarknetError(f"{cfg} needs its weights: {type(self).__name__}(cfg, weights)")
             cfg, weights = _absolute(cfg), weights and _absolute(weights)

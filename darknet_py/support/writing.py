@@ -38,6 +38,9 @@ DARKNET_JSON = FileKind("Darknet's JSON output", rb'\s*\[\s*(\]|\{\s*"frame_id")
 # MP4 and QuickTime, AVI, Matroska, Flash, ASF, Ogg, MPEG's program and transport streams, and bare H.264.
 VIDEO = FileKind("a video", rb"....(ftyp|moov|mdat)|RIFF....AVI |\x1aE\xdf\xa3|FLV|0&\xb2u|OggS|G.{187}G|\0{2,3}\x01")
 ONNX = FileKind("an ONNX model", rb"\x08.[\x12\x1a\x22\x28\x32\x3a]", ".onnx")
+TFLITE = FileKind("a TFLite model", rb"....TFL3", ".tflite")
+NCNN = FileKind("an ncnn model", rb"7767517")
+NPZ = FileKind("an .npz file", rb"PK\x03\x04.{26}[^/]{1,99}?\.npy")
 BUNDLE = FileKind("a model from `export`", rb'.{8}\{.*"darknet_py_format"')
 PYTORCH_SOURCE = FileKind("source from `export`", rb'"""A network ported from Darknet')
 
