@@ -107,6 +107,8 @@ def lines_of(text: str) -> list[str]:
 
 
 def _refuse_other_files(text: str, path: Path) -> None:
+    if "[\0n\0e\0t" in text:
+        raise CfgError(f"{path}: UTF-16 text, which Darknet cannot read either; save it as UTF-8")
     if "\0" in text:
         raise CfgError(
             f"{path}: a binary file, not a cfg in UTF-8. Are the arguments swapped? The order is CFG WEIGHTS"

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from darknet_py.datasets.classes import read_names
 from darknet_py.datasets.data_file import DataFile
 from darknet_py.engines import Settings
 from darknet_py.engines.base import State
-from darknet_py.model.names import fit_names, read_names
+from darknet_py.model.names import fit_names
 from darknet_py.pictures import drawing
 from darknet_py.pictures.boxes import area, corners, intersection, suppress
 from darknet_py.pictures.images import read_pixels, to_image

@@ -30,6 +30,15 @@ _COCO = {
     "categories": [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}],
     "annotations": [{"id": 1, "image_id": 1, "category_id": 2, "bbox": [1, 1, 4, 3], "iscrowd": 0}],
 }
+_VOC = (
+    b"<annotation><size><width>8</width><height>6</height></size><object><name>dog</name><difficult>0</difficult>"
+    b"<bndbox><xmin>1</xmin><ymin>2</ymin><xmax>5</xmax><ymax>4</ymax></bndbox></object></annotation>"
+)
+_CVAT = (
+    b"<annotations><meta><task><labels><label><name>cat</name></label></labels></task></meta>"
+    b'<image name="a.png" width="8" height="6"><box label="cat" xtl="1" ytl="1" xbr="4" ybr="3"/>'
+    b'<polygon label="cat" points="1,1;4,2;3,5"/></image></annotations>'
+)
 
 
 def write_neighbours():
@@ -37,6 +46,8 @@ def write_neighbours():
     Image.new("RGB", (8, 6)).save("a.png")
     Path("a.txt").write_text("1 .5 .5 .2 .2\n")
     Path("list.txt").write_text("a.png\n")
+    Image.new("RGB", (8, 6)).save("b.png")
+    Path("voc.txt").write_text("b.png\n")
     Path("obj.names").write_text("cat\ndog\n")
     Path("words.tree").write_text("a -1\nb -1\nc 0\nd 0\n")
     Path("weighted.cfg").write_text("\n".join(_WEIGHTED.split()))
@@ -77,6 +88,18 @@ def coco(content):
     assert len(as_coco(dataset, [], []).image_ids) == len(dataset.samples)
 
 
+def yaml(content):
+    Path("data.yaml").write_bytes(content)
+    assert read_dataset("data.yaml", read_names("data.yaml")).samples
+
+
+def xml(content):
+    """As Pascal VOC's file of a picture, or else as CVAT's."""
+    Path("b.xml").write_bytes(content)
+    dataset = read_dataset("b.xml" if b"<annotations" in content else "voc.txt", ["cat", "dog"])
+    assert all(np.isfinite(sample.labels).all() for sample in dataset.samples)
+
+
 def weights(content):
     Path("model.weights").write_bytes(content)
     partial = len(content) < 80
@@ -93,7 +116,9 @@ def seeds():
     return {
         cfg: [*layers, *recipes, _TREE],
         data: [b"classes=2\nnames = obj.names\ntrain=list.txt\nvalid=list.txt\ndifficult=list.txt\n"],
-        labels: [b"0 0.5 0.5 0.25 0.1\r\n79 .1 .9 1e-2 1\n3 0.3 0.3 0.4 0.6\n"],
+        labels: [b"0 0.5 0.5 0.25 0.1\r\n1 .1 .9 1e-2 1\n1 .3 .3 .4 .6 .2 .7\n"],
         coco: [json.dumps(_COCO).encode()],
+        yaml: [b"path: .\ntrain: [list.txt]\nval: list.txt\nnc: 2\nnames:\n  0: cat\n  1: dog\n"],
+        xml: [_VOC.replace(b"><", b">\n<"), _CVAT.replace(b"><", b">\n<")],
         weights: [header + np.ones(count, "<f4").tobytes() for header in headers for count in (12, 27, 29)],
     }

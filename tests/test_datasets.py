@@ -7,10 +7,10 @@ from PIL import Image
 
 import darknet_py as dn
 from darknet_py import zoo
+from darknet_py.datasets.classes import read_names
 from darknet_py.datasets.reading import read_dataset
 from darknet_py.evaluate import Evaluation
 from darknet_py.evaluate.coco_ap import coco_scores
-from darknet_py.model.names import read_names
 from tests.support import cli, picture, write_model
 
 COCO_NAMES = read_names(zoo.FOLDER / "coco.names")
@@ -62,7 +62,7 @@ def test_missing_labels_are_counted_and_plots_are_saved(capsys):
     Path("set/images/b.txt").write_text("0 .5 .5 1 1")
     status, out, _ = cli(capsys, "eval", *model, "--data", "set", "--output", "plots")
     assert (status, "best F1" in out) == (0, True)
-    assert [Image.open(path).format for path in Path("plots").iterdir()] == ["PNG", "PNG"]
+    assert [Image.open(path).format for path in Path("plots").glob("*.png")] == ["PNG", "PNG"]
     for path in ("set/images/b.txt", "set/labels/a.txt"):
         Path(path).unlink()
     assert "2 of 2 pictures have no label file" in cli(capsys, "eval", *model, "--data", "set")[2]

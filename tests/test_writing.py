@@ -13,6 +13,7 @@ import darknet_py as dn
 from darknet_py.cli.arguments import DARKNET_COMMANDS, parse
 from darknet_py.cli.signals import Stopped, stopping_cleanly, uninterrupted
 from darknet_py.datasets.reading import read_dataset
+from darknet_py.export.formats import TARGETS
 from darknet_py.sources import expand, pictures_in
 from darknet_py.support.writing import is_ours, write_text
 from tests.support import cli, ignore_warnings, picture, write_model
@@ -25,7 +26,8 @@ WRITING = [
     f"detect {MODEL} images clip.mp4 --labels --crops --coco c.json",
     "demo images/0.png",
     f"eval {MODEL} --data images --coco --output plots",
-    *(f"export {MODEL} --names obj.names --output out{suffix}" for suffix in (".onnx", ".safetensors", ".py", ".cfg")),
+    *(f"export {MODEL} --names obj.names --output out{suffix}" for suffix in TARGETS),
+    f"layers {MODEL} images/0.png --output out.npz",
     f"reclass {MODEL} --classes obj.names --output out.cfg",
     f"partial {MODEL} out.conv.1 1",
     "train model.cfg --data obj.data --output run",
@@ -80,7 +82,11 @@ def test_a_command_replaces_its_own_files_and_none_of_the_users(command, capsys)
 
     one_of_each_sort = {(path.parent.parts[:2], path.stem.rstrip("_0123456789"), path.suffix): path for path in outputs}
     for path in one_of_each_sort.values():
-        if path.name == "out.onnx":  # Named by the user, and of its kind by its suffix.
+        if command.endswith(path.name) and path.suffix in (
+            ".onnx",
+            ".tflite",
+            ".weights",
+        ):  # Of its kind by its suffix.
             continue
         for made in contents().keys() - inputs.keys():
             made.unlink()

@@ -1,11 +1,11 @@
 from argparse import Namespace
 
 from darknet_py.cli.operands import at_most_model
-from darknet_py.datasets.reading import read_dataset
 from darknet_py.heads import Region, Yolo
 from darknet_py.model import open_model
 from darknet_py.support.errors import DarknetError
 from darknet_py.train.anchors import find_anchors
+from darknet_py.train.splits import Splits
 
 
 def run(args: Namespace) -> int:
@@ -19,7 +19,7 @@ def run(args: Namespace) -> int:
         if in_cells := isinstance(head, Region):
             *_, height, width = network.shapes(size)[network.raw_outputs[-1]]
             size = width, height
-    anchors = find_anchors(read_dataset(args.data, None, "train"), count, size)
+    anchors = find_anchors(Splits(args.data, None).training, count, size)
     print(f"anchors={anchors.text(decimals=in_cells)}")
     print(f"average IoU {anchors.average_iou:.1%}, over {sum(anchors.counts):,} boxes at {size[0]}x{size[1]}")
     return 0

@@ -17,6 +17,7 @@ Group = argparse._ActionsContainer
 _SOURCES = "pictures, folders, globs, list files, videos, stream URLs, a camera's number, or - for standard input"
 _SIZE = re.compile(r"(\d+)(?:[xX](\d+))?")
 _MODEL = "CFG WEIGHTS, or a known model's NAME such as yolov4-tiny"
+_DATA = "a labelling tool's folder, or a .data, YAML, list or COCO JSON file"
 _RUNNABLE = f"{_MODEL}, or a file from `export`"
 
 
@@ -51,15 +52,20 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_letterbox(detect)
     _add_runtime(detect)
     detect.add_argument("--json", action="store_true", help="print one JSON object a line, and nothing else")
-    detect.add_argument("--output", default="predictions", metavar="DIR", help="where to save (default: predictions)")
+    detect.add_argument("--output", metavar="DIR", help="where to save (default: predictions)")
     detect.add_argument("--no-save", action="store_true", help="save no annotated pictures or video")
     detect.add_argument("--labels", action="store_true", help="save Darknet label files")
     detect.add_argument("--overwrite", action="store_true", help="replace label files that exist")
     detect.add_argument("--crops", action="store_true", help="save each object as a picture, in a folder per class")
     detect.add_argument("--coco", type=Path, metavar="F", help="save COCO results JSON")
+    detect.add_argument(
+        "--dataset", type=Path, metavar="DIR", help="save clean pictures and labels, for a labelling tool"
+    )
+    detect.add_argument("--format", choices=("yolo", "coco", "voc"), help="of --dataset (default: yolo)")
 
     score = command("eval", "score a detector against labelled pictures", "CFG WEIGHTS", _RUNNABLE)
-    score.add_argument("--data", required=True, metavar="F", help="a .data file, a list file, a folder or a COCO JSON")
+    score.add_argument("--data", required=True, metavar="F", help=_DATA)
+    score.add_argument("--split", metavar="S", help="train, valid or test (default: valid, or the only one)")
     score.add_argument("--images", metavar="DIR", help="where a COCO JSON's pictures are, if not near it")
     score.add_argument("--iou", type=float, default=0.5, metavar="T", help="overlap that counts (default: 0.5)")
     score.add_argument(
@@ -70,7 +76,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_letterbox(score)
     _add_runtime(score)
     score.add_argument("--json", action="store_true", help="print one JSON object")
-    score.add_argument("--output", metavar="DIR", help="save the precision-recall and confusion plots there")
+    score.add_argument("--output", metavar="DIR", help="save plots, each picture's mistakes and the worst pictures")
 
     classify = command("classify", "name what pictures show", "CFG WEIGHTS SOURCE...", f"{_RUNNABLE}; then pictures")
     classify.add_argument("--top", type=int, default=5, metavar="K", help="how many classes (default: 5)")
@@ -111,7 +117,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     train = command(
         "train", "train or fine-tune a model", "CFG [WEIGHTS]", "full weights, a backbone or none; or a NAME"
     )
-    train.add_argument("--data", required=True, metavar="F", help="a .data file, a list file, a folder or a COCO JSON")
+    train.add_argument("--data", required=True, metavar="F", help=_DATA)
+    train.add_argument("--valid", metavar="F", help="the data to score on (default: the split valid of --data)")
     train.add_argument("--output", required=True, metavar="DIR", help="for weights, checkpoint, chart and samples")
     train.add_argument("--resume", action="store_true", help="go on from the checkpoint in the output folder")
     train.add_argument("--seed", type=int, metavar="N", help="makes a run on the CPU repeatable")
@@ -126,7 +133,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_hardware(train)
 
     anchors = command("anchors", "find anchors that suit a data set", "[CFG]", "gives the count and the size", "*")
-    anchors.add_argument("--data", required=True, metavar="F", help="a .data file, a list file or a folder")
+    anchors.add_argument("--data", required=True, metavar="F", help=_DATA)
     anchors.add_argument("--count", type=int, metavar="K", help="default: the cfg's, or 9")
     anchors.add_argument("--size", type=_size, metavar="WxH", help="default: the cfg's, or 416x416")
 
@@ -187,7 +194,9 @@ def _add_thresholds(parser: Group) -> None:
 
 
 def _add_names(parser: Group) -> None:
-    parser.add_argument("--names", metavar="F", help="a .data file, or a text file with a class name a line")
+    parser.add_argument(
+        "--names", metavar="F", help="a text file with a class name a line, a .data file or a YAML file"
+    )
 
 
 def _add_dialect(parser: Group) -> None:

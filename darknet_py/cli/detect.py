@@ -11,12 +11,24 @@ from darknet_py.detector import Detector
 from darknet_py.outputs.folder import Outputs, Wanted
 from darknet_py.outputs.labels import LabelExistsError
 from darknet_py.results import Detections
+from darknet_py.support.errors import DarknetError
 
 
 def run(args: Namespace) -> int:
     job = Job(args)
-    wanted = Wanted(Path(args.output), not args.no_save, args.labels, args.crops, args.coco, args.overwrite)
-    with Outputs(wanted, job.files) as outputs, closing(_results(job, args)) as results:
+    if args.format and not args.dataset:
+        raise DarknetError("--format is that of --dataset DIR")
+    wanted = Wanted(
+        Path(args.output or "predictions"),
+        pictures=not args.no_save and bool(args.output or not args.dataset),
+        labels=args.labels,
+        crops=args.crops,
+        coco=args.coco,
+        overwrite=args.overwrite,
+        dataset=args.dataset,
+        dataset_format=args.format or "yolo",
+    )
+    with Outputs(wanted, job.files) as outputs, closing(_results(job, args, wanted)) as results:
         for found in progress_bar(results, job.count):
             with uninterrupted():
                 say(json.dumps(found.to_dict()) if args.json else _listing(found))
@@ -28,7 +40,7 @@ def run(args: Namespace) -> int:
     return job.status
 
 
-def _results(job: Job, args: Namespace) -> Generator[Detections, None, None]:
+def _results(job: Job, args: Namespace, wanted: Wanted) -> Generator[Detections, None, None]:
     detector = Detector(job.model, letterbox=args.letterbox, **runtime(args, None if args.tile else job.pictures))
     return detector.stream(
         job.sources,
@@ -39,7 +51,7 @@ def _results(job: Job, args: Namespace) -> Generator[Detections, None, None]:
         overlap=args.overlap,
         agnostic=args.agnostic,
         bgr=args.bgr,
-        keep_pictures=args.crops or not args.no_save,
+        keep_pictures=wanted.pictures or wanted.crops or bool(wanted.dataset),
         on_error=job.report,
     )
 

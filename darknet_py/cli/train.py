@@ -8,7 +8,9 @@ from darknet_py.cli.allocator import keep_freed_memory
 from darknet_py.support.errors import DarknetError
 from darknet_py.train.trainer import Progress, train
 
-_OPTIONS = "names iterations batch subdivisions learning_rate burn_in size seed resume device threads dialect".split()
+_OPTIONS = (
+    "valid names iterations batch subdivisions learning_rate burn_in size seed resume device threads dialect".split()
+)
 _LINES_WITHOUT_A_TERMINAL = 50
 
 
@@ -41,5 +43,6 @@ def run(args: Namespace) -> int:
             bar.close()
     if bars:
         command = f"darknet-py {'detect' if result.model.heads else 'classify'} {result.files.cfg} {result.files.best}"
-        print(f"The best score was {result.history.best:.4f}. To use it: {command} PICTURE")
+        where = "" if result.has_validation else " on the training set, which flatters it"
+        print(f"The best score was {result.history.best:.4f}{where}. To use it: {command} PICTURE")
     return 0

@@ -24,12 +24,12 @@ class ResultFiles:
         if kind == "coco" and len(names) > len(coco.CATEGORY_IDS):
             raise DarknetError(f"eval=coco has ids for 80 classes, not {len(names)}")
         self._folder, self._stem = (
-            Path(data.values.get("results", "results")),
+            data.output_folder("results", "results"),
             out or _STEMS.get(kind, "comp4_det_test_"),
         )
         subjects = map(_image_name, pictures) if kind == "kitti" else names
         self._lines: dict[Path, list[str]] = {self._path(subject): [] for subject in subjects}
-        check_derived(self._lines, [data.path, data.file("valid")])
+        check_derived(self._lines, [data.path, data.find("valid")])
 
     def write(self, results: Iterable[Detections]) -> None:
         path_of = cache(self._path)

@@ -1,1 +1,1 @@
-"""Labelled pictures, from a .data file, a list file, a folder or COCO's JSON."""
+"""Labelled pictures, as Darknet projects and labelling tools keep them."""

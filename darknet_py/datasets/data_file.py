@@ -4,13 +4,10 @@ import re
 from pathlib import Path
 
 from darknet_py.support.errors import DarknetError
-from darknet_py.support.files import StrPath, locate, read_lines
+from darknet_py.support.files import StrPath, read_lines
+from darknet_py.support.paths import PathFinder
 
 _COMMENT = re.compile(r"(^|\s)[#;].*")
-
-
-def is_data_file(path: StrPath) -> bool:
-    return Path(path).suffix.lower() == ".data"
 
 
 class DataFile:
@@ -18,8 +15,9 @@ class DataFile:
 
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
+        self._finder = PathFinder(self.path)
         self.values: dict[str, str] = {}
-        for line in read_lines(path):
+        for line in read_lines(path, errors="surrogateescape"):
             key, _, value = (part.strip().strip("\"'") for part in _COMMENT.sub("", line).partition("="))
             if value:  # An empty path would stand for the working directory.
                 self.values.setdefault(key.lower(), value)
@@ -29,7 +27,7 @@ class DataFile:
         return "names" in self.values or "labels" in self.values
 
     def names_file(self) -> Path:
-        return self.file("names", "labels")
+        return self.file("labels" if "labels" in self.values and "names" not in self.values else "names")
 
     def count(self, key: str, default: int) -> int:
         text = self.values.get(key, str(default))
@@ -37,13 +35,22 @@ class DataFile:
             raise DarknetError(f"{self.path}: {key}={text} must be a whole number")
         return int(text)
 
-    def file(self, *keys: str) -> Path:
-        """The file that the first of `keys` names."""
-        for key in keys:
-            if key in self.values:
-                if found := locate(self.values[key], self.path):
-                    return found
-                raise DarknetError(
-                    f"{self.path}: {key}={self.values[key]} is neither in the working directory nor near this file"
-                )
-        raise DarknetError(f"{self.path}: needs a line {keys[0]}=FILE")
+    def find(self, key: str, default: str | None = None) -> Path | None:
+        """The file that `key` names. Darknet's `default` for it starts from the working directory."""
+        if key in self.values:
+            return self._finder.find(self.values[key])
+        return Path(default) if default and Path(default).is_file() else None
+
+    def file(self, key: str, default: str | None = None) -> Path:
+        if found := self.find(key, default):
+            return found
+        if key in self.values:
+            raise DarknetError(
+                f"{self.path}: {key}={self.values[key]} is neither in the working directory nor near this file"
+            )
+        raise DarknetError(f"{self.path}: needs a line {key}=FILE")
+
+    def output_folder(self, key: str, default: str) -> Path:
+        for listing in ("train", "valid"):  # They tell the finder whether the project has moved.
+            self.find(listing)
+        return self._finder.output_folder(self.values.get(key, default))

@@ -166,17 +166,18 @@ def evaluate(
     detector: Detector,
     data: StrPath | Dataset,
     *,
+    split: str | None = None,
     iou: float = 0.5,
     threshold: float = THRESHOLD,
     nms: float = NMS,
     points: int = 0,
     progress: Callable[[Iterable[Detections]], Iterable[Detections]] = iter,
 ) -> Evaluation:
-    """Run `detector` over a .data file's `valid` list, a list file, a folder or a COCO JSON."""
+    """Run `detector` over a data set's `split`: by default `valid`, or the only one."""
     check_thresholds(iou=iou, threshold=threshold)
     if not (points == 0 or 2 <= points <= 10_001):
         raise DarknetError(f"points is 0 for the whole curve, or a number of recalls such as 11 or 101, not {points}")
-    dataset = data if isinstance(data, Dataset) else read_dataset(data, detector.names)
+    dataset = data if isinstance(data, Dataset) else read_dataset(data, detector.names, split)
     images = [sample.image for sample in dataset.samples]
     # A skipped picture would change the score.
     found = list(progress(detector.stream(images, min(LOWEST_SCORE, threshold), nms, on_error=refuse)))
@@ -187,9 +188,12 @@ def _overlaps(found: Detections, labels: Array) -> Array:
     return iou(found.unclipped[:, None] / np.array(found.size * 2, np.float32), corners(labels[None, :, 1:]))
 
 
-def _match(found: Detections, sample: Sample, least_overlap: float) -> Matches:
-    """Each detection picks the object of its class that it overlaps most. If that one is taken, it is wrong."""
-    overlap, counted = np.zeros(len(found), np.float32), np.ones(len(found), bool)
+def match(found: Detections, sample: Sample, least_overlap: float) -> tuple[Array, Array, Array]:
+    """For each detection: the object that it finds or -1, its overlap with that, and whether it counts at all.
+
+    Each picks the object of its class that it overlaps most. If that one is taken, it is wrong.
+    """
+    objects, overlap, counted = np.full(len(found), -1), np.zeros(len(found), np.float32), np.ones(len(found), bool)
     if len(sample.difficult):
         same_class = found.class_id[:, None] == sample.difficult[:, 0]
         counted = (_overlaps(found, sample.difficult) * same_class).max(axis=1) <= least_overlap
@@ -197,8 +201,13 @@ def _match(found: Detections, sample: Sample, least_overlap: float) -> Matches:
         overlaps = _overlaps(found, sample.labels) * (found.class_id[:, None] == sample.labels[:, 0])
         best = overlaps.max(axis=1)
         picking = np.flatnonzero(best > least_overlap)
-        first = picking[np.unique(overlaps[picking].argmax(axis=1), return_index=True)[1]]
-        overlap[first], counted[picking] = best[first], True
+        taken, first = np.unique(overlaps[picking].argmax(axis=1), return_index=True)
+        objects[picking[first]], overlap[picking[first]], counted[picking] = taken, best[picking[first]], True
+    return objects, overlap, counted
+
+
+def _match(found: Detections, sample: Sample, least_overlap: float) -> Matches:
+    _, overlap, counted = match(found, sample, least_overlap)
     return Matches(found.class_id[counted], found.confidence[counted], overlap[counted])
 
 

@@ -5,24 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 
 from darknet_py import zoo
-from darknet_py.datasets.data_file import DataFile, is_data_file
+from darknet_py.datasets.classes import read_names
 from darknet_py.model import Model
 from darknet_py.network import Network
 from darknet_py.support.errors import DarknetError
-from darknet_py.support.files import StrPath, read_lines
+from darknet_py.support.files import StrPath
 from darknet_py.support.spelling import suggestion
 
 Names = StrPath | Sequence[str]
-
-
-def read_names(path: StrPath) -> list[str]:
-    """The lines of a text file, or of the one that a .data file names."""
-    return read_lines(DataFile(path).names_file() if is_data_file(path) else path)
-
-
-def names_in(data: StrPath) -> StrPath | None:
-    """`data`, if it is a .data file that points to names."""
-    return data if is_data_file(data) and DataFile(data).has_names else None
 
 
 def as_list(names: Names) -> list[str]:

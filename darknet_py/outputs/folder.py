@@ -5,18 +5,18 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from math import ceil, floor
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import urlsplit
 
 from darknet_py.datasets import coco
 from darknet_py.datasets.labels import label_text
-from darknet_py.outputs.json_array import json_array
+from darknet_py.outputs.dataset import DatasetWriter
+from darknet_py.outputs.growing import json_array
 from darknet_py.outputs.labels import LabelExistsError, save_labels
-from darknet_py.outputs.names import file_name
+from darknet_py.outputs.names import file_name, next_name, source_path
 from darknet_py.outputs.pictures import save_picture
 from darknet_py.pictures.drawing import draw
 from darknet_py.results import Detections
@@ -38,6 +38,8 @@ class Wanted:
     crops: bool = False
     coco: Path | None = None
     overwrite: bool = False
+    dataset: Path | None = None
+    dataset_format: str = "yolo"
 
 
 class _Names(NamedTuple):
@@ -63,6 +65,8 @@ class Outputs(ExitStack):
         self._video_files = ExitStack()
         self.callback(self._video_files.close)
         self._earlier = _earlier_series(wanted)
+        if wanted.dataset:
+            self._dataset = self.enter_context(closing(DatasetWriter(wanted.dataset, wanted.dataset_format)))
         if wanted.coco:
             check_named(wanted.coco, COCO_RESULTS, self._inputs)
             self._add_to_coco = self.enter_context(json_array(wanted.coco))
@@ -76,6 +80,7 @@ class Outputs(ExitStack):
             saved = self._names.annotated
             remove_ours(path for path in self._earlier.pop((saved.stem, bool(found.frame)), ()) if self._is_free(path))
         names, number = self._names, "" if found.frame is None else f"_{found.frame.number:06}"
+        clean = self._dataset.write(found) if wanted.dataset else None
         if wanted.crops:
             self._write_crops(found, names.annotated.stem + number)
         if wanted.pictures and found.frame:
@@ -91,11 +96,11 @@ class Outputs(ExitStack):
                 raise LabelExistsError(f"{path} is an input, and is kept")
             picture = None if found.frame or not found.source else Path(found.source)
             save_labels(label_text(found), path, picture, wanted.overwrite, "--overwrite")
-        return saved if wanted.pictures else None
+        return saved if wanted.pictures else clean
 
     def _claim(self, found: Detections) -> _Names:
         """Labels are named after the picture that they will lie beside: in the source's own folder, the source."""
-        source = Path(urlsplit(found.source).path if found.source and "://" in found.source else found.source or "")
+        source = source_path(found)
         self._taken.add(_identity(source))
         usual = ".jpg" if max(found.size) <= _LONGEST_JPEG_SIDE else ".png"
         suffix = ".mp4" if found.frame else source.suffix if source.suffix.lower() in (".png", ".jpeg") else usual
@@ -103,7 +108,7 @@ class Outputs(ExitStack):
         is_beside = found.frame is None and _identity(source.parent) == _identity(self._wanted.folder)
         is_live = found.frame is not None and not os.path.isfile(found.source or "")
         while True:
-            stem = _next_name(base, self._namesakes)
+            stem = next_name(base, self._namesakes)
             path = self._wanted.folder / f"{stem}{suffix}"
             if is_live and (
                 path.exists() or (stem, True) in self._earlier
@@ -111,7 +116,7 @@ class Outputs(ExitStack):
                 continue
             if stem.lower() not in self._stems and (not self._wanted.pictures or self._is_free(path)):
                 self._stems.add(stem.lower())
-                return _Names(path, source.stem if is_beside else stem, _next_name(base, self._ids))
+                return _Names(path, source.stem if is_beside else stem, next_name(base, self._ids))
 
     def _is_free(self, path: Path) -> bool:
         return not path.exists() or (_identity(path) not in self._taken and is_ours(path))
@@ -134,12 +139,6 @@ class Outputs(ExitStack):
                 raise DarknetError(f"{path} is an input, or was not saved by darknet-py; choose another --output")
             if right > left and bottom > top:
                 save_picture(image.crop((left, top, right, bottom)), path, CROPPED)
-
-
-def _next_name(base: str, uses: Counter[str]) -> str:
-    """`base`, and then with -2, -3 and so on. Letter case does not count, as on some file systems."""
-    uses[base.lower()] += 1
-    return base if uses[base.lower()] == 1 else f"{base}-{uses[base.lower()]}"
 
 
 def _earlier_series(wanted: Wanted) -> dict[tuple[str, bool], list[Path]]:

@@ -52,8 +52,10 @@ def draw_labels(image: Image.Image, labels: Sequence[Label]) -> Image.Image:
     texts = [[_stencil(text, font_size) for text in (label.name, label.score) if text] for label in labels]
     for label, words in zip(labels, texts, strict=True):
         size = sum(word.width for word in words) + 2 * line, font_size + 2 * line
-        placed.append(_place((label.box[0], label.box[1] + line), size, image.size, placed))
+        placed.append(_place((label.box[0], label.box[1] + line), size, image.size, placed) if words else (0, 0, 0, 0))
     for words, label, (left, top, right, bottom) in reversed(list(zip(texts, labels, placed, strict=True))):
+        if not words:
+            continue
         red, green, blue = label.colour
         _rectangle(canvas, (left, top, right, bottom), line, fill=label.colour)
         ink = (0, 0, 0) if 0.299 * red + 0.587 * green + 0.114 * blue > 140 else (255, 255, 255)

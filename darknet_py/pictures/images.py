@@ -3,6 +3,8 @@
 import io
 import os
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -40,16 +42,41 @@ def read_image(source: Source, channels: int = 3) -> Image.Image:
     if not isinstance(source, str | os.PathLike | bytes | Image.Image):
         raise ImageError(f"a source is a path, bytes, a PIL image or an RGB uint8 array, not {type(source).__name__}")
     name = "the bytes" if isinstance(source, bytes) else "the image" if isinstance(source, Image.Image) else source
+    with _reading(name):
+        if isinstance(source, Image.Image):
+            return _from_image(source, channels)
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is to be turned.
+        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+            image = _from_image(Image.open(file), channels)
+    # Saving would pass some of it on, such as the place where a photograph was taken. WebP needs its timestamp.
+    image.info = {key: value for key, value in image.info.items() if key == "timestamp"}
+    return image
+
+
+def upright_size(path: StrPath) -> tuple[int, int]:
+    """Without decoding the picture."""
+    size, turn, _ = _header(path)
+    return (size[1], size[0]) if turn in (5, 6, 7, 8) else size
+
+
+def is_plain_picture(path: StrPath) -> bool:
+    """Whether every program shows it as we read it: it is an upright JPEG or PNG of 8 bits."""
+    _, turn, kind = _header(path)
+    return turn not in _TURNS and kind in {(name, mode) for name in ("JPEG", "PNG") for mode in ("RGB", "L")}
+
+
+def _header(path: StrPath) -> tuple[tuple[int, int], int, tuple[str | None, str]]:
+    with _reading(path), Image.open(path) as image:
+        # A PNG's own method would decode it, and a TIFF's size is upright already.
+        turn = 1 if image.format == "TIFF" else Image.Image.getexif(image).get(_ORIENTATION, 1)
+        return image.size, turn, (image.format, image.mode)
+
+
+@contextmanager
+def _reading(name: StrPath) -> Iterator[None]:
     with reporting(name, ImageError):
         try:
-            if isinstance(source, Image.Image):
-                return _from_image(source, channels)
-            # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is to be turned.
-            with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-                image = _from_image(Image.open(file), channels)
-            # Saving would pass some of it on, such as the place where a photograph was taken. WebP needs its timestamp.
-            image.info = {key: value for key, value in image.info.items() if key == "timestamp"}
-            return image
+            yield
         except UnidentifiedImageError:
             raise ImageError(f"{name}: not a picture in any format that Pillow reads") from None
         except (Image.DecompressionBombError, ValueError, TypeError, SyntaxError, struct.error) as error:

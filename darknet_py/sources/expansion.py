@@ -15,7 +15,8 @@ from PIL import Image
 from darknet_py.pictures.images import Source, is_tensor
 from darknet_py.support import limits
 from darknet_py.support.errors import ImageError
-from darknet_py.support.files import locate, read_lines, reporting
+from darknet_py.support.files import read_lines, reporting
+from darknet_py.support.paths import PathFinder
 from darknet_py.support.urls import without_secrets
 from darknet_py.support.writing import CROPPED, DRAWN, comment_in
 
@@ -71,21 +72,30 @@ def has_members(source: Sources) -> bool:
 
 def pictures_in(folder: Path) -> list[Path]:
     """With those in its subfolders, linked ones too, but not in hidden ones, and none that we drew."""
-    pictures, visited = list[Path](), set[str]()
+    return sorted(path for path in _walk_pictures(folder) if not _is_our_output(path, str(folder)))
+
+
+def has_pictures(folder: Path) -> bool:
+    return next(_walk_pictures(folder), None) is not None
+
+
+def listed_in(list_file: Path) -> list[str]:
+    """The paths in a list file, resolved. One that leads nowhere stays as it is written, for its reader to report."""
+    lines = (line.strip('"') for line in read_lines(list_file, limits.LIST_FILE_CHARACTERS) if line)
+    finder = PathFinder(list_file)
+    return [str(finder.find(line) or line) for line in lines]
+
+
+def _walk_pictures(folder: Path) -> Iterator[Path]:
+    visited = set[str]()
     for parent, folders, files in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in visited:
             folders.clear()
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        pictures += [Path(parent, name) for name in files if not name.startswith(".") and _is_picture(name)]
-    return sorted(path for path in pictures if not _is_our_output(path, str(folder)))
-
-
-def listed_in(list_file: Path) -> list[str]:
-    """The paths in a list file, resolved. One that leads nowhere stays as it is written, for its reader to report."""
-    lines = (line.strip('"') for line in read_lines(list_file, limits.LIST_FILE_CHARACTERS) if line)
-    return [str(locate(line, list_file) or line) for line in lines]
+        inside = Path(parent)
+        yield from (inside / name for name in files if not name.startswith(".") and _is_picture(name))
 
 
 def _needs_no_lookup(source: Sources) -> bool:

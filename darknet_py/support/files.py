@@ -19,22 +19,24 @@ def reporting(path: StrPath, error: type[DarknetError] = DarknetError) -> Iterat
     except OSError as cause:
         raise error(f"{path}: {cause.strerror or cause}") from (None if "://" in str(path) else cause)
     except UnicodeDecodeError as cause:
-        raise error(f"{path}: not UTF-8 text; save it as UTF-8") from cause
+        raise error(f"{path}: not UTF-8 text, but UTF-16 or an older encoding; save it as UTF-8") from cause
 
 
-def read_lines(path: StrPath, limit: int = limits.TEXT_CHARACTERS) -> list[str]:
-    """A text file's lines, stripped, without the blank ones at its end."""
-    with reporting(path), open(path, encoding="utf-8-sig") as file:
+def read_text(path: StrPath, limit: int = limits.TEXT_CHARACTERS, errors: str = "strict") -> str:
+    """UTF-8. `errors` is as in `open`, for files in which other bytes do no harm."""
+    with reporting(path), open(path, encoding="utf-8-sig", errors=errors) as file:
         text = file.read(limit + 1)
     if len(text) > limit:
         raise DarknetError(f"{path}: longer than the limit of {limit:,} characters")
+    if "\0" in text:
+        raise DarknetError(f"{path}: UTF-16 or binary, not UTF-8 text; save it as UTF-8")
+    return text
+
+
+def read_lines(path: StrPath, limit: int = limits.TEXT_CHARACTERS, errors: str = "strict") -> list[str]:
+    """A text file's lines, stripped, without the blank ones at its end."""
+    text = read_text(path, limit, errors)
     return [line.strip() for line in text.rstrip().split("\n")] if text.strip() else []
-
-
-def locate(written: str, holder: Path) -> Path | None:
-    """A path written in the file `holder`: from the working directory as in Darknet, or from the holder's folders."""
-    path, folder = Path(written.replace("\\", "/")), holder.parent
-    return next((p for p in (path, folder / path, folder.absolute().parent / path) if os.path.exists(p)), None)
 
 
 def cache_folder() -> Path:

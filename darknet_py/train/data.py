@@ -6,15 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.datasets.data_file import DataFile, is_data_file
-from darknet_py.datasets.reading import read_classified, read_dataset
 from darknet_py.datasets.samples import Dataset, Sample
 from darknet_py.network import Network
 from darknet_py.pictures.images import read_image
 from darknet_py.pictures.resize import Size
 from darknet_py.support.arrays import Array
 from darknet_py.support.errors import DarknetError, ImageError
-from darknet_py.support.files import StrPath
 from darknet_py.support.streaming import parallel_map
 from darknet_py.train import augment
 from darknet_py.train.recipe import ClassifierAugmentation, DetectorAugmentation
@@ -27,13 +24,6 @@ class Batch(NamedTuple):
 
     pixels: Array
     labels: list[Array]
-
-
-def read_splits(data: StrPath, network: Network, names: Sequence[str]) -> tuple[Dataset, Dataset | None]:
-    """For training, and for validation if a .data file has a `valid` list."""
-    read = read_dataset if network.heads else read_classified
-    has_valid = is_data_file(data) and "valid" in DataFile(data).values
-    return read(data, names, "train"), read(data, names, "valid") if has_valid else None
 
 
 def check(dataset: Dataset, names: Sequence[str], workers: int) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from darknet_py.model.names import Names
 from darknet_py.support.errors import DarknetError
+from darknet_py.support.files import StrPath
 from darknet_py.train.recipe import Schedule
 
 _USUAL_BATCH, _USUAL_AT_ONCE = 64, 8
@@ -16,10 +17,13 @@ _OVERRIDES = ("iterations", "batch", "subdivisions", "learning_rate", "burn_in",
 class TrainOptions:
     """`iterations`, `batch`, `subdivisions`, `learning_rate`, `burn_in` and `size` replace the cfg's.
 
+    `valid` replaces the data's validation set, and `names` its class names.
+
     With `as_darknet`, files are named after the cfg and may be replaced, and weights that are part of the way through
     the cfg's schedule go on from there unless `clear` is set.
     """
 
+    valid: StrPath | None = None
     names: Names | None = None
     iterations: int | None = None
     batch: int | None = None

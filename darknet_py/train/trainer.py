@@ -20,19 +20,20 @@ from darknet_py.detector import Detector
 from darknet_py.engines.pytorch import torch_threads
 from darknet_py.evaluate import evaluate
 from darknet_py.model import Model, assemble
-from darknet_py.model.names import Names, class_names, names_in
+from darknet_py.model.names import Names, class_names
 from darknet_py.nn import Darknet
 from darknet_py.support.cores import allowed_cores
 from darknet_py.support.errors import DarknetError, DarknetWarning, WeightsError, is_out_of_memory
 from darknet_py.support.files import StrPath
 from darknet_py.support.streaming import overlapped, parallel_map
-from darknet_py.train.data import Batch, Examples, check, read_splits
+from darknet_py.train.data import Batch, Examples, check
 from darknet_py.train.loss import Loss
 from darknet_py.train.optimiser import Optimiser
 from darknet_py.train.options import TrainOptions
 from darknet_py.train.process_group import ProcessGroup
 from darknet_py.train.recipe import RecipeReader, Updating
 from darknet_py.train.run_folder import History, RunFolder, smoothed
+from darknet_py.train.splits import DarknetSplits, Splits
 from darknet_py.train.start import as_trained, starting_model
 from darknet_py.weights.file import WeightsFile
 
@@ -40,6 +41,9 @@ _FEWEST_SCORES = 8
 _SAME_SCORE = 1e-4
 _SAMPLES_SHOWN = 12
 _DARKNET_FIRST_SAVE = 100
+_NO_VALIDATION = (
+    "there is no validation set, so scores are on the training set, and will be too good. --valid gives one"
+)
 # Checkpoints come as often as they can while taking no more than this share of the time.
 _CHECKPOINT_SHARE, _CHECKPOINT_SECONDS = 0.01, 3
 
@@ -71,6 +75,7 @@ class Result(NamedTuple):
     model: Darknet
     history: History
     files: RunFolder
+    has_validation: bool
 
 
 def train(
@@ -81,6 +86,7 @@ def train(
     output: StrPath,
     on_step: Callable[[Progress], None] = _ignore,
     say: Callable[[str], None] = _to_stderr,
+    valid: StrPath | None = None,
     names: Names | None = None,
     iterations: int | None = None,
     batch: int | None = None,
@@ -96,11 +102,12 @@ def train(
     as_darknet: bool = False,
     clear: bool = False,
 ) -> Result:
-    """Train on a .data file, a list file, a folder or a COCO JSON, and write the results into `output`.
+    """Train on a data set, and write the results into `output`.
 
     `TrainOptions` explains the keywords. Under `torchrun` the processes share each batch, and only the first reports.
     """
     chosen = TrainOptions(
+        valid=valid,
         names=names,
         iterations=iterations,
         batch=batch,
@@ -126,7 +133,7 @@ def train(
                     on_step(progress)
     for parameter in run.model.parameters():
         parameter.requires_grad_()
-    return Result(run.model.eval(), run.history, run.files)
+    return Result(run.model.eval(), run.history, run.files, run.has_validation)
 
 
 @contextmanager
@@ -160,8 +167,11 @@ class _Run:
         self.to_beat = 0.0
         self.history = History(**saved["history"]) if saved else History(seed)
 
-        names = options.names or names_in(data)
-        start = starting_model(cfg, weights, names, options.dialect, self.history.seed, _ignore if saved else say)
+        splits = DarknetSplits(data, say) if options.as_darknet else Splits(data, options.valid)
+        names = options.names or (self.files.names if saved and self.files.names.exists() else None)
+        start = starting_model(
+            cfg, weights, names, splits, options.dialect, self.history.seed, _ignore if saved else say
+        )
         seen, start = start.header.seen, as_trained(start, options.size)
         network, reader = start.network, RecipeReader(start.network)
         self.names = class_names(start, start.names)
@@ -185,8 +195,8 @@ class _Run:
         wait = _DARKNET_FIRST_SAVE if options.as_darknet and self.files.last.exists() else 0
         self.first_save = min(self.history.iteration + wait, self.schedule.max_batches)
 
-        training, validation = read_splits(data, network, self.names)
-        self.validation = validation or training
+        training, validation = splits.read(bool(network.heads), self.names)
+        self.validation, self.has_validation = validation or training, validation is not None
         self.examples = Examples(training, network, reader.augmentation(), self.history.seed)
         usual_period = max(100, 4 * len(training.samples) // self.schedule.batch)
         # Scoring four pictures takes less time than training on one, so a short run is not mostly scoring.
@@ -199,7 +209,7 @@ class _Run:
         """Check the data, say what it holds, and write the first files."""
         self._reader.report(self.say)
         for title, split in self._splits.items():
-            facts = "; ".join(check(split, self.names, self.threads)) if split else "on the training set"
+            facts = "; ".join(check(split, self.names, self.threads)) if split else _NO_VALIDATION
             self.say(f"{title}: {facts}")
         self.files.save_description(self._start)
         self.files.save_samples(self.examples.batch(range(_SAMPLES_SHOWN), self.model.network.size), self.names)

@@ -19,12 +19,12 @@ from darknet_py.cli.signals import uninterrupted
 from darknet_py.compat import formats, valid
 from darknet_py.datasets.data_file import DataFile
 from darknet_py.datasets.labels import darknet_label_path
-from darknet_py.datasets.reading import read_dataset
+from darknet_py.datasets.reading import read_listed, with_classes
 from darknet_py.detector import Detector
 from darknet_py.engines import engine_for_job
 from darknet_py.evaluate import evaluate
 from darknet_py.model.names import class_names
-from darknet_py.outputs.json_array import json_array
+from darknet_py.outputs.growing import json_array
 from darknet_py.outputs.labels import LabelExistsError, save_labels
 from darknet_py.outputs.pictures import save_picture
 from darknet_py.pictures.drawing import draw
@@ -70,7 +70,7 @@ def _test(args: Namespace) -> int:
 
 def _map(args: Namespace) -> int:
     data, model, _ = data_and_model(args)
-    dataset = read_dataset(data, class_names(model, None))
+    dataset = with_classes(read_listed(data, "valid", "data/train.txt"), class_names(model, None))
     detector = Detector(model, engine=engine_for_job(len(dataset.samples)))
     progress = partial(progress_bar, total=len(dataset.samples))
     evaluation = evaluate(
@@ -82,7 +82,7 @@ def _map(args: Namespace) -> int:
 
 def _valid(args: Namespace) -> int:
     data, model, _ = data_and_model(args)
-    pictures = listed_in(data.file("valid"))
+    pictures = listed_in(data.file("valid", default="data/train.list"))
     files = valid.ResultFiles(data, args.out, pictures, class_names(model, None))
     detector = Detector(model, engine=engine_for_job(len(pictures)))
     files.write(progress_bar(detector.stream(pictures, valid.THRESHOLD, valid.NMS, on_error=refuse), len(pictures)))
@@ -152,7 +152,7 @@ def _train(args: Namespace) -> int:
             "for several GPUs, leave out -gpus and start with: torchrun --nproc-per-node N -m darknet_py"
         )
     data, (cfg, *weights) = DataFile(args.operands[1]), args.operands[2:]
-    folder, base = Path(data.values.get("backup", "backup")), Path(cfg).name.partition(".")[0]
+    folder, base = data.output_folder("backup", "backup"), Path(cfg).name.partition(".")[0]
     last = time.perf_counter()
 
     def report_and_save(now: Progress) -> None:
@@ -190,7 +190,7 @@ def _anchors(args: Namespace) -> int:
     if len(args.operands) != 2 or min(args.width, args.height) < 1:
         raise DarknetError("expected detector calc_anchors DATA -num_of_clusters K -width W -height H")
     check_derived(paths := ("counters_per_class.txt", "anchors.txt"))
-    dataset = read_dataset(DataFile(args.operands[1]), None, "train")
+    dataset = read_listed(DataFile(args.operands[1]), "train", "data/train.list")
     anchors = find_anchors(dataset, args.num_of_clusters or 5, (args.width, args.height))
     counters = f"counters_per_class = {', '.join(map(str, anchors.counts))}"
     pairs = anchors.text(decimals=args.width <= 32)

@@ -30,6 +30,8 @@ def data_and_model(args: Namespace) -> tuple[DataFile, Model, str | None]:
     data_file, model = DataFile(data), trained_model(cfg, weights, None)
     if data_file.has_names:
         model = replace(model, names=class_names(model, data_file.names_file()))
+    elif usual := data_file.find("names", "data/names.list" if model.network.heads else "data/labels.list"):
+        model = replace(model, names=class_names(model, usual))
     return data_file, model, source[0] if source else None
 
 
