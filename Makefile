@@ -49,6 +49,8 @@ clean:
 
 .venv/.test: .venv/.base
 	$(BIN)/python -m pip install --quiet --editable '.[video,eval,tflite,ncnn,supervision,test]'
+	@# The tracker asks for opencv-python, which would overwrite the OpenCV 4 that the tests compare with.
+	$(BIN)/python -m pip install --quiet --no-deps 'trackers>=2.6,<3' pydeprecate rich markdown-it-py mdurl
 	touch $@
 
 .venv/.everything: .venv/.test

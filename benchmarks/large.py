@@ -28,7 +28,7 @@ def write_video(path, count, size=None):
         frames = [frame.reformat(*size or ()) for frame in clip.decode(video=0)]
     with av.open(path, "w") as container:
         stream = container.add_stream("h264", 25, options={"preset": "veryfast"})
-        stream.width, stream.height = frames[0].width, frames[0].height
+        stream.codec_context.width, stream.codec_context.height = frames[0].width, frames[0].height
         for frame in islice(cycle(frames + frames[::-1]), count):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.to_ndarray(), "yuv420p")))
         container.mux(stream.encode())

@@ -20,7 +20,7 @@ from darknet_py.pictures.resize import Fit, Rule, resize
 from darknet_py.predict.predictor import Predictor
 from darknet_py.support.arrays import Array
 from darknet_py.support.defaults import NMS
-from darknet_py.support.errors import DarknetError
+from darknet_py.support.errors import DarknetError, warn
 
 Text = str | bytes | os.PathLike[str]
 Found = tuple[str, Any, tuple[float, float, float, float]]
@@ -105,7 +105,12 @@ def _do_nothing(*arguments: object) -> None:
     """Python frees what is no longer used, and the engine picks the device."""
 
 
-free_image = free_detections = free_batch_detections = free_network_ptr = set_gpu = _do_nothing
+free_image = free_detections = free_batch_detections = free_network_ptr = _do_nothing
+
+
+def set_gpu(index: int) -> None:
+    if index >= 0:
+        warn("set_gpu has no effect: this runs on the CPU. dn.Detector takes a GPU with device='cuda:N'")
 
 
 # Images

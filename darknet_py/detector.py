@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast, overload
@@ -19,12 +19,13 @@ from darknet_py.pictures.boxes import corners, suppress
 from darknet_py.pictures.images import Source, from_bgr, is_tensor, read_image
 from darknet_py.pictures.resize import Fit, Size, as_size
 from darknet_py.predict import tiling
-from darknet_py.predict.predictor import FittedPicture, Inference, OnError, Predictor, copy_in_memory, name_of, refuse
+from darknet_py.predict.predictor import FittedPicture, Inference, OnError, Predictor, name_of
+from darknet_py.predict.streams import FrameJobs, Pace, stream_jobs
 from darknet_py.results import Detections, Frame
-from darknet_py.sources import Sources, Video, expand
+from darknet_py.sources import Sources, Video
 from darknet_py.support.arrays import Array
-from darknet_py.support.defaults import NMS, THRESHOLD, TILE_OVERLAP
-from darknet_py.support.errors import DarknetError, ImageError
+from darknet_py.support.defaults import NMS, RECONNECT_SECONDS, THRESHOLD, TILE_OVERLAP
+from darknet_py.support.errors import DarknetError
 from darknet_py.support.files import StrPath
 
 if TYPE_CHECKING:
@@ -138,6 +139,10 @@ class Detector(Predictor):
         overlap: float = TILE_OVERLAP,
         agnostic: bool = False,
         bgr: bool = False,
+        every: int = 1,
+        track: bool = False,
+        all_frames: bool = False,
+        reconnect: float = RECONNECT_SECONDS,
         keep_pictures: bool = False,
         on_error: OnError | None = None,
     ) -> Generator[Detections, None, None]:
@@ -145,10 +150,22 @@ class Detector(Predictor):
 
         `source` is a folder, a glob, a list file, a video, a stream's URL, a camera's number, or an iterable of
         these and of pictures. A member that cannot be read goes to `on_error`, or is skipped with a warning.
-        Results hold their pixels only with `keep_pictures`. Other options are those of a call.
+        Results hold their pixels only with `keep_pictures`. `every` takes one in so many, and `track` gives objects
+        ids. A live source gives its newest frame, unless `all_frames` is set, and once lost is tried for `reconnect`
+        seconds. Other options are those of a call.
         """
         query = self._query(threshold, nms, classes, tile, overlap, agnostic)
-        return self._stream(self._jobs(source, query, keep_pictures, bgr), source, on_error)
+
+        def detect(picture: Source) -> Detections:
+            return self._detect_streamed(query, keep_pictures, from_bgr(picture) if bgr else picture, name_of(picture))
+
+        pace, frame_jobs = Pace(every, all_frames, reconnect), partial(self._frame_jobs, query, keep_pictures)
+        results = self._stream(stream_jobs(source, pace, detect, frame_jobs), source, on_error)
+        if not track:
+            return results
+        from darknet_py.predict.tracking import tracking
+
+        return tracking(results)
 
     def _check_purpose(self, network: Network) -> None:
         if not network.heads:
@@ -168,31 +185,27 @@ class Detector(Predictor):
             threshold, nms, None if classes is None else class_ids(self.names, classes), size, overlap, agnostic
         )
 
-    def _jobs(self, source: Sources, query: _Query, keep: bool, bgr: bool) -> Iterator[Callable[[], Detections]]:
-        for item in expand(source):
-            if not isinstance(item, Video):
-                picture = copy_in_memory(item)
-                yield partial(self._detect_streamed, query, keep, from_bgr(picture) if bgr else picture, name_of(item))
-                continue
-            try:
-                yield from self._frame_jobs(item, query, keep)
-            except ImageError as error:
-                yield partial(refuse, error)
-
-    def _frame_jobs(self, video: Video, query: _Query, keep: bool) -> Iterator[Callable[[], Detections]]:
-        from darknet_py.sources.video import read_frames
-
+    def _frame_jobs(self, query: _Query, keep: bool, video: Video) -> FrameJobs:
         state = None
-        for frame, pixels in read_frames(video):
+
+        def job_for(frame: Frame, pixels: Array, is_alone: bool) -> Callable[[], Detections]:
+            nonlocal state
             if query.tile or not self.network.states:
-                yield partial(self._detect_streamed, query, keep, pixels, video.name, frame)
-                continue
+                return partial(self._detect_streamed, query, keep, pixels, video.name, frame, is_alone)
             (inference,), state = self._infer([self._prepare(pixels)], state)  # Each frame needs the last one's.
             found = self._result(self._decode_and_suppress(inference, query), inference.fit, query)
-            yield partial(replace, found, source=video.name, frame=frame, kept=pixels if keep else None)
+            return partial(replace, found, source=video.name, frame=frame, kept=pixels if keep else None)
+
+        return job_for
 
     def _detect_streamed(
-        self, query: _Query, keep: bool, picture: Source, name: str | None, frame: Frame | None = None
+        self,
+        query: _Query,
+        keep: bool,
+        picture: Source,
+        name: str | None,
+        frame: Frame | None = None,
+        is_alone: bool = False,
     ) -> Detections:
         kept: Array | Image.Image | None = None
         if keep and isinstance(picture, np.ndarray):
@@ -204,7 +217,8 @@ class Detector(Predictor):
         if query.tile:
             found = self._detect_in_tiles(query, picture)
         else:
-            (found,) = self._detect_fitted(query, [self._prepare(picture, needed_rows_only=True)], self._workers)
+            fitted = self._prepare(picture, needed_rows_only=True)
+            (found,) = self._detect_fitted(query, [fitted], 1 if is_alone else self._workers)
         return replace(found, source=name, frame=frame, kept=kept)
 
     def _detect_batch(self, query: _Query, sources: Sequence[Source], callers: int) -> list[Detections]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,17 +16,30 @@ from darknet_py.pictures.images import read_image
 from darknet_py.support.arrays import Array
 from darknet_py.support.errors import DarknetError
 from darknet_py.support.extras import needing
+from darknet_py.support.files import StrPath
+from darknet_py.support.writing import PICTURE, check_named
 
 if TYPE_CHECKING:
     import supervision
 
 
 class Frame(NamedTuple):
-    """A picture's place in a video, from 0; the video's frames a second; and their total, if it is known."""
+    """A picture's place in a video, from 0; the video's frames a second; and their total, if it is known.
+
+    `time` is in seconds from the start. `skipped` counts the earlier frames that gave no result. `aspect` is a pixel's
+    width over its height.
+    """
 
     number: int
     rate: Fraction
     total: int | None
+    time: float = 0.0
+    skipped: int = 0
+    aspect: Fraction = Fraction(1)
+
+    @property
+    def is_first(self) -> bool:
+        return self.number == self.skipped
 
 
 class DetectedObject(NamedTuple):
@@ -41,6 +55,7 @@ class Detections:
 
     `unclipped` is (n, 4) float32: left, top, right and bottom, in pixels of the upright picture, whose (width, height)
     is `size`. `names` has one entry per class of the model. `kept` is the picture, if it was kept for drawing.
+    With tracking, `tracker_id` has a number for each row, which its object keeps from frame to frame.
     """
 
     unclipped: Array
@@ -51,6 +66,7 @@ class Detections:
     source: str | None = None
     frame: Frame | None = None
     kept: Array | Image.Image | None = None
+    tracker_id: Array | None = None
 
     @property
     def xyxy(self) -> Array:
@@ -69,9 +85,8 @@ class Detections:
     def __getitem__(self, rows: int | slice | list[int] | Array) -> "Detections":
         """The rows that an index, slice, list or mask picks."""
         picked = np.atleast_1d(np.arange(len(self))[rows])
-        return replace(
-            self, unclipped=self.unclipped[picked], confidence=self.confidence[picked], class_id=self.class_id[picked]
-        )
+        columns = {name: getattr(self, name) for name in ("unclipped", "confidence", "class_id", "tracker_id")}
+        return replace(self, **{name: column[picked] for name, column in columns.items() if column is not None})
 
     def __repr__(self) -> str:
         counts = Counter(found.name for found in self).most_common()
@@ -84,7 +99,9 @@ class Detections:
             {**row._asdict(), "confidence": round(row.confidence, 6), "xyxy": [round(edge, 2) for edge in row.xyxy]}
             for row in self
         ]
-        frame = {"frame": self.frame.number} if self.frame else {}
+        if self.tracker_id is not None:
+            rows = [{**row, "tracker_id": n} for row, n in zip(rows, self.tracker_id.tolist(), strict=True)]
+        frame = {"frame": self.frame.number, "time": round(self.frame.time, 6)} if self.frame else {}
         return {"source": self.source, **frame, "width": self.size[0], "height": self.size[1], "detections": rows}
 
     def to_supervision(self) -> "supervision.Detections":
@@ -92,7 +109,9 @@ class Detections:
             import supervision
 
         names = np.array([self.names[class_id] for class_id in self.class_id], str)
-        return supervision.Detections(self.xyxy, None, self.confidence, self.class_id, data={"class_name": names})
+        return supervision.Detections(
+            self.xyxy, None, self.confidence, self.class_id, self.tracker_id, data={"class_name": names}
+        )
 
     def picture(self) -> Image.Image:
         """The upright picture, in RGB. One from a file is read again, unless it was kept."""
@@ -107,7 +126,16 @@ class Detections:
         from darknet_py.pictures.drawing import draw
 
         image = self.picture()
-        return draw(image.copy() if image is self.kept else image, self)
+        return draw(image.copy() if image is self.kept else image, self, self.tracker_id)
+
+    def save(self, path: StrPath) -> None:
+        """Save what `draw` gives, in the format that the suffix names."""
+        from darknet_py.pictures.saving import save_picture
+
+        check_named(path, PICTURE, [self.source])
+        if Image.registered_extensions().get(Path(path).suffix.lower()) not in Image.SAVE:
+            raise DarknetError(f"{path}: the suffix must be a picture's, such as .jpg or .png")
+        save_picture(self.draw(), Path(path))
 
     def _repr_png_(self) -> bytes | None:
         """What notebooks show."""

@@ -1,4 +1,4 @@
-"""Search for inputs that crash a reader: python -m tests.fuzz cfg|data|labels|coco|yaml|xml|weights [libFuzzer's options]
+"""Search for inputs that crash a reader of readers.py: python -m tests.fuzz READER [libFuzzer's options]
 
 It needs `pip install atheris`, runs for ten minutes, and saves what it finds under build/fuzz.
 """

@@ -133,7 +133,7 @@ class Layouts:
         item = f"<object><name>{{}}</name><bndbox>{edges}</bndbox></object>"
         for name, size, objects in self._copy(split, folder, zoom):
             start = "<annotation><size><width>{}</width><height>{}</height></size>".format(*size)
-            items = (item.format(word, *(edge + 1 for edge in box)) for word, *box in objects)
+            items = (item.format(word, x1 + 1, y1 + 1, x2, y2) for word, x1, y1, x2, y2 in objects)
             write((self.root / labels / name).with_suffix(".xml"), start, *items, "</annotation>")
 
     def _coco(self, split, folder, path, zoom=1, parent=False, prefix=""):

@@ -17,7 +17,7 @@ import pytest
 
 import darknet_py as dn
 from darknet_py.sources import Video
-from darknet_py.sources.video import read_frames
+from darknet_py.sources.video import Connection
 from tests.support import (
     DETECT,
     SMALL_DETECTOR,
@@ -37,7 +37,7 @@ def model():
 def write_video(path, frames=6, rate=Fraction(30000, 1001), **display):
     with av.open(path, "w", options={"movflags": "faststart"}) as container:
         stream = container.add_stream("h264", rate, options={"preset": "ultrafast"})
-        stream.width, stream.height = 64, 48
+        stream.codec_context.width, stream.codec_context.height = 64, 48
         if display:
             stream.set_display_rotation(**display)
         for seed in range(frames):
@@ -67,8 +67,8 @@ def test_video_keeps_its_frames_and_rate(model, capsys):
 @pytest.mark.parametrize("mirrored", [False, True])
 def test_a_phones_video_is_read_as_players_show_it(degrees, mirrored):
     write_video("clip.mp4", frames=2, degrees=degrees, hflip=mirrored)
-    for (_, pixels), stored in zip(read_frames(Video("clip.mp4")), frames_of("clip.mp4"), strict=True):
-        np.testing.assert_array_equal(pixels, np.rot90(stored, degrees // 90)[:, :: -1 if mirrored else 1])
+    for decoded, stored in zip(Connection(Video("clip.mp4")).frames(), frames_of("clip.mp4"), strict=True):
+        np.testing.assert_array_equal(decoded.pixels(), np.rot90(stored, degrees // 90)[:, :: -1 if mirrored else 1])
 
 
 def test_a_video_goes_on_after_a_damaged_frame(model, capsys):

@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 
 import darknet_py as dn
-from darknet_py.cli.arguments import DARKNET_COMMANDS, parse
+from darknet_py.cli.arguments import parse
+from darknet_py.cli.darknet.flags import ACTIONS
 from darknet_py.cli.signals import Stopped, stopping_cleanly, uninterrupted
 from darknet_py.datasets.reading import read_dataset
 from darknet_py.export.formats import TARGETS
@@ -23,7 +24,7 @@ pytestmark = ignore_warnings
 MODEL = "model.cfg model.weights"
 DARKNETS = f"obj.data {MODEL}"
 WRITING = [
-    f"detect {MODEL} images clip.mp4 --labels --crops --coco c.json",
+    f"detect {MODEL} images clip.mp4 --labels --crops --coco c.json --csv t.csv",
     "demo images/0.png",
     f"eval {MODEL} --data images --coco --output plots",
     *(f"export {MODEL} --names obj.names --output out{suffix}" for suffix in TARGETS),
@@ -38,7 +39,16 @@ WRITING = [
     "detector calc_anchors obj.data -num_of_clusters 1 -width 32 -height 32",
 ]
 # `download` has its own tests, with a server.
-NOT_WRITING = {"classify", "info", "anchors", "bench", "download", "detector map", "classifier predict"}
+NOT_WRITING = {
+    "classify",
+    "info",
+    "anchors",
+    "bench",
+    "download",
+    "detector map",
+    "detector recall",
+    "classifier predict",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +77,7 @@ def test_the_walk_knows_every_command(capsys):
     with pytest.raises(SystemExit):
         parse(["no-such-command"])
     names = capsys.readouterr().err.rpartition("choose from")[2].translate(str.maketrans("'),", "   ")).split()
-    commands = {f"{name} {action}".strip() for name in names for action in DARKNET_COMMANDS.get(name, [""])}
+    commands = {f"{name} {action}".strip() for name in names for action in ACTIONS.get(name, [""])}
     assert {each for each in commands if not any(line.startswith(f"{each} ") for line in WRITING)} == NOT_WRITING
 
 

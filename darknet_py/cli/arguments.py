@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from darknet_py import __version__
-from darknet_py.support.defaults import NMS, THRESHOLD, TILE_OVERLAP
+from darknet_py.cli.darknet.flags import ACTIONS, add_flags, as_detector_test
+from darknet_py.support.defaults import LOOPBACK, NMS, RECONNECT_SECONDS, THRESHOLD, TILE_OVERLAP
 from darknet_py.support.urls import without_secrets
 
-DARKNET_COMMANDS = {"detector": ("test", "map", "valid", "demo", "train", "calc_anchors"), "classifier": ("predict",)}
 Group = argparse._ActionsContainer
 
 _SOURCES = "pictures, folders, globs, list files, videos, stream URLs, a camera's number, or - for standard input"
@@ -35,7 +35,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         usage = f"darknet-py {name} {operands} [options]"
         sub = commands.add_parser(name, help=summary, description=summary, usage=usage, allow_abbrev=False)
         sub.add_argument("operands", nargs=nargs, metavar=operands, help=meaning)
-        sub.set_defaults(command=name, module=f"darknet.{name}" if name in (*DARKNET_COMMANDS, "partial") else name)
+        sub.set_defaults(command=name, module=f"darknet.{name}" if name in (*ACTIONS, "partial") else name)
         return sub
 
     detect = command(
@@ -62,6 +62,22 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         "--dataset", type=Path, metavar="DIR", help="save clean pictures and labels, for a labelling tool"
     )
     detect.add_argument("--format", choices=("yolo", "coco", "voc"), help="of --dataset (default: yolo)")
+    detect.add_argument("--csv", type=Path, metavar="F", help="save a table with a row for each detection")
+    video = detect.add_argument_group("video and cameras")
+    video.add_argument("--every", type=int, default=1, metavar="N", help="take one frame or picture in N")
+    video.add_argument("--track", action="store_true", help="give each object an id that it keeps")
+    video.add_argument("--show", action="store_true", help="serve the annotated stream to a browser")
+    video.add_argument(
+        "--listen", type=_address, metavar="HOST:PORT", help="for --show (default: a free port on this machine only)"
+    )
+    video.add_argument("--all-frames", action="store_true", help="let a live source fall behind, and skip no frame")
+    video.add_argument(
+        "--reconnect",
+        type=float,
+        default=RECONNECT_SECONDS,
+        metavar="S",
+        help="seconds to try a lost source (default: %(default)g)",
+    )
 
     score = command("eval", "score a detector against labelled pictures", "CFG WEIGHTS", _RUNNABLE)
     score.add_argument("--data", required=True, metavar="F", help=_DATA)
@@ -158,11 +174,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     download = command("download", "fetch a known model's official weights", "NAME...", "such as yolov4-tiny")
     download.add_argument("--output", metavar="DIR", help="where to save (default: the cache, where NAME finds them)")
 
-    for name, actions in DARKNET_COMMANDS.items():
+    for name, actions in ACTIONS.items():
         usage = f"{'|'.join(actions)} DATA CFG WEIGHTS [INPUT]"
         darknet = command(name, f"Darknet's own command: {', '.join(actions)}", usage, "as in AlexeyAB's Darknet")
-        _add_darknet_flags(darknet)
+        add_flags(darknet)
 
+    if argv and argv[0] == "detect":
+        argv = as_detector_test(argv[1:]) or argv
     if argv and argv[0] in commands.choices:  # Only a command's own parser takes options between its operands.
         # argparse would take whatever follows --tile for its optional size.
         words = [
@@ -171,17 +189,6 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         ]
         return commands.choices[argv[0]].parse_intermixed_args(words)
     return parser.parse_args(argv)
-
-
-def _add_darknet_flags(parser: Group) -> None:
-    for flag in "ext_output save_labels overwrite letter_box dont_show dontdraw_bbox map clear show_imgs show".split():
-        parser.add_argument(f"-{flag}", action="store_true")
-    for flag, default in {"thresh": THRESHOLD, "hier": 0.5, "iou_thresh": 0.5, "time_limit_sec": 0.0}.items():
-        parser.add_argument(f"-{flag}", type=float, default=default, metavar="X")
-    for flag in "points t c s i avgframes mAP_epochs num_of_clusters width height".split():
-        parser.add_argument(f"-{flag}", type=int, default=0, metavar="N")
-    for flag in "out out_filename prefix json_file_output gpus".split():
-        parser.add_argument(f"-{flag}", metavar="TEXT")
 
 
 def _add_thresholds(parser: Group) -> None:
@@ -235,3 +242,10 @@ def _size(text: str) -> tuple[int, int]:
     if match := _SIZE.fullmatch(text):
         return int(match[1]), int(match[2] or match[1])
     raise argparse.ArgumentTypeError(f"expected WIDTHxHEIGHT, such as 608x352, not {text}")
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (port.isascii() and port.isdecimal() and int(port) < 1 << 16):
+        raise argparse.ArgumentTypeError(f"expected PORT or HOST:PORT, such as 0.0.0.0:8090, not {text}")
+    return host.strip("[]") or LOOPBACK, int(port)

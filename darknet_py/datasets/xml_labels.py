@@ -14,8 +14,8 @@ from darknet_py.support.files import StrPath, reporting
 from darknet_py.support.paths import PathFinder
 
 VOC_EDGES = ("xmin", "ymin", "xmax", "ymax")
-# Pascal VOC counts pixels from 1.
-VOC_ORIGIN = 1
+# Pascal VOC counts pixels from 1, and a box includes its last ones.
+VOC_OFFSETS = (1, 1, 0, 0)
 
 
 def read_voc(path: Path, picture: Path) -> tuple[Sample, list[str]]:
@@ -28,7 +28,7 @@ def read_voc(path: Path, picture: Path) -> tuple[Sample, list[str]]:
             if not name or not all(edges):
                 raise ValueError(f"object {len(rows) + 1} needs a name, and a bndbox with {', '.join(VOC_EDGES)}")
             is_difficult = (item.findtext("difficult") or "").strip().lower() in ("1", "true")
-            box = [float(edge or "") - VOC_ORIGIN for edge in edges]
+            box = [float(edge or "") - offset for edge, offset in zip(edges, VOC_OFFSETS, strict=True)]
             rows.append([names.setdefault(name, len(names)), *box, is_difficult])
         return pixel_sample(picture, rows, labelled_size(picture, stated, path)), list(names)
 

@@ -10,11 +10,11 @@ from PIL import Image
 from darknet_py.datasets.samples import Sample
 from darknet_py.evaluate.scores import Evaluation, match
 from darknet_py.outputs.names import file_name
-from darknet_py.outputs.pictures import save_picture
 from darknet_py.outputs.table import csv_table
 from darknet_py.pictures.boxes import corners
 from darknet_py.pictures.drawing import Label, draw_labels
 from darknet_py.pictures.images import read_image
+from darknet_py.pictures.saving import save_picture
 from darknet_py.results import Detections
 from darknet_py.support.arrays import Array
 from darknet_py.support.writing import remove_ours

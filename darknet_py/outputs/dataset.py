@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from darknet_py.datasets import coco
 from darknet_py.datasets.labels import best_per_box, label_text
 from darknet_py.datasets.samples import Record
-from darknet_py.datasets.xml_labels import VOC_EDGES, VOC_ORIGIN
+from darknet_py.datasets.xml_labels import VOC_EDGES, VOC_OFFSETS
 from darknet_py.outputs.names import file_name, next_name, source_path
 from darknet_py.pictures.images import is_plain_picture
 from darknet_py.results import Detections
@@ -94,7 +94,7 @@ def _voc_text(found: Detections, name: str) -> str:
     add(ElementTree.SubElement(root, "size"), width=found.size[0], height=found.size[1], depth=3)
     for row in found:
         add(item := ElementTree.SubElement(root, "object"), name=row.name, difficult=0)
-        edges = {tag: round(edge) + VOC_ORIGIN for tag, edge in zip(VOC_EDGES, row.xyxy, strict=True)}
+        edges = {tag: round(edge) + offset for tag, edge, offset in zip(VOC_EDGES, row.xyxy, VOC_OFFSETS, strict=True)}
         add(ElementTree.SubElement(item, "bndbox"), **edges)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode") + "\n"

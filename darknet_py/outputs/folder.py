@@ -17,12 +17,13 @@ from darknet_py.outputs.dataset import DatasetWriter
 from darknet_py.outputs.growing import json_array
 from darknet_py.outputs.labels import LabelExistsError, save_labels
 from darknet_py.outputs.names import file_name, next_name, source_path
-from darknet_py.outputs.pictures import save_picture
+from darknet_py.outputs.table import DETECTION_COLUMNS, csv_table, detection_rows
 from darknet_py.pictures.drawing import draw
+from darknet_py.pictures.saving import save_picture
 from darknet_py.results import Detections
 from darknet_py.support.errors import DarknetError
 from darknet_py.support.files import StrPath
-from darknet_py.support.writing import COCO_RESULTS, CROPPED, check_named, is_ours, remove_ours
+from darknet_py.support.writing import COCO_RESULTS, CROPPED, TABLE, check_named, is_ours, remove_ours
 
 if TYPE_CHECKING:
     from darknet_py.outputs.video import VideoWriter
@@ -38,6 +39,7 @@ class Wanted:
     crops: bool = False
     coco: Path | None = None
     overwrite: bool = False
+    csv: Path | None = None
     dataset: Path | None = None
     dataset_format: str = "yolo"
 
@@ -67,6 +69,9 @@ class Outputs(ExitStack):
         self._earlier = _earlier_series(wanted)
         if wanted.dataset:
             self._dataset = self.enter_context(closing(DatasetWriter(wanted.dataset, wanted.dataset_format)))
+        if wanted.csv:
+            check_named(wanted.csv, TABLE, self._inputs)
+            self._add_to_table = self.enter_context(csv_table(wanted.csv, DETECTION_COLUMNS))
         if wanted.coco:
             check_named(wanted.coco, COCO_RESULTS, self._inputs)
             self._add_to_coco = self.enter_context(json_array(wanted.coco))
@@ -74,7 +79,7 @@ class Outputs(ExitStack):
     def write(self, found: Detections) -> Path | None:
         """Returns the annotated picture's path, or a video's at its first frame. It draws on the picture itself."""
         wanted, saved = self._wanted, None
-        if found.frame is None or found.frame.number == 0:
+        if found.frame is None or found.frame.is_first:
             self._video_files.close()
             self._names = self._claim(found)
             saved = self._names.annotated
@@ -86,7 +91,9 @@ class Outputs(ExitStack):
         if wanted.pictures and found.frame:
             self._write_frame(found, saved)
         elif wanted.pictures and saved:
-            save_picture(draw(found.picture(), found), saved)
+            save_picture(draw(found.picture(), found, found.tracker_id), saved)
+        if wanted.csv:
+            self._add_to_table(detection_rows(found))
         if wanted.coco:
             for record in coco.results(found, coco.image_id(names.image_id + number), coco.category_ids(found.names)):
                 self._add_to_coco(json.dumps(record))
@@ -127,7 +134,7 @@ class Outputs(ExitStack):
 
             self._video = self._video_files.enter_context(saving_video(start, found))
         assert self._video
-        self._video.write(draw(found.picture(), found, enlarge=False))
+        self._video.write(found)
 
     def _write_crops(self, found: Detections, stem: str) -> None:
         image = found.picture()

@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from darknet_py.outputs.growing import growing_file
+from darknet_py.results import Detections
+
+DETECTION_COLUMNS = "source frame time tracker_id class_id name confidence x1 y1 x2 y2".split()
 
 
 @contextmanager
@@ -20,6 +23,13 @@ def csv_table(path: Path, headings: Sequence[str]) -> Iterator[Callable[[Iterabl
     # Excel reads UTF-8 only after a byte order mark.
     with growing_file(path, start="\ufeff" + lines([headings])) as write:
         yield lambda rows: write(lines(rows))
+
+
+def detection_rows(found: Detections) -> Iterator[list[object]]:
+    record = found.to_dict()
+    for row in record["detections"]:
+        cells = record | row | dict(zip(DETECTION_COLUMNS[-4:], row["xyxy"], strict=True))
+        yield [cells.get(column) for column in DETECTION_COLUMNS]
 
 
 def _as_text(cell: object) -> object:

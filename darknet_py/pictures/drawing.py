@@ -27,8 +27,17 @@ class Label(NamedTuple):
     colour: tuple[int, int, int]
 
 
-def draw(image: Image.Image, found: Iterable[tuple[int, str, float, Box]], *, enlarge: bool = True) -> Image.Image:
-    """Rows of `Detections`, on the RGB `image` itself. With `enlarge`, a thumbnail grows until labels fit on it."""
+def draw(
+    image: Image.Image,
+    found: Iterable[tuple[int, str, float, Box]],
+    ids: Iterable[int] | None = None,
+    *,
+    enlarge: bool = True,
+) -> Image.Image:
+    """Rows of `Detections`, on the RGB `image` itself. With `enlarge`, a thumbnail grows until labels fit on it.
+
+    With a tracker's `ids`, a label has its object's id in place of the score, and its own colour.
+    """
     zoom = -(-_SMALLEST_SIDE // max(image.size)) if enlarge else 1
     if zoom > 1:
         image = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.BICUBIC)
@@ -36,6 +45,8 @@ def draw(image: Image.Image, found: Iterable[tuple[int, str, float, Box]], *, en
         Label([edge * zoom for edge in box], name, f"{confidence:.0%}", colour(class_id))
         for class_id, name, confidence, box in found
     ]
+    if ids is not None:
+        labels = [label._replace(score=f"#{n}", colour=colour(n)) for label, n in zip(labels, ids, strict=True)]
     return draw_labels(image, labels)
 
 

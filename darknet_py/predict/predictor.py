@@ -81,6 +81,13 @@ class Predictor:
         self.find_candidates = CandidateFinder(self.network, self.size)
         self._arguments = cfg, weights, self.names, self.size, letterbox, dialect, settings
 
+    def __repr__(self) -> str:
+        model, settings = self.network.cfg.path.name, self._arguments[-1]
+        return (
+            f"<{type(self).__name__} of {model}: {len(self.names)} classes, {self.size[0]}x{self.size[1]} "
+            f"by {self.rule}, engine {self.engine.name} in {settings.precision}>"
+        )
+
     def __getstate__(self) -> tuple[Any, ...]:
         return self._arguments
 
@@ -130,18 +137,19 @@ class Predictor:
         return [result for batch in results for result in batch]
 
     def _stream(
-        self, jobs: Iterable[Callable[[], T]], source: Sources, on_error: OnError | None
+        self, jobs: Iterable[Callable[[], T | Generator[T, None, None]]], source: Sources, on_error: OnError | None
     ) -> Generator[T, None, None]:
-        """The results of the jobs for `source`, in order."""
+        """The results of the jobs for `source`, in order. A job may give a generator of them."""
         on_error = on_error or (_skip if has_members(source) else refuse)
         with closing(overlapped(jobs, self._workers)) as tasks:
             for task in tasks:
                 try:
-                    result = task.result()
+                    if isinstance(result := task.result(), Generator):
+                        yield from result
+                    else:
+                        yield result
                 except ImageError as error:
                     on_error(error)
-                else:
-                    yield result
 
     @property
     def _workers(self) -> int:

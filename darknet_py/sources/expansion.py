@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from darknet_py.pictures.images import Source, is_tensor
+from darknet_py.sources.signatures import is_video
 from darknet_py.support import limits
 from darknet_py.support.errors import ImageError
 from darknet_py.support.files import read_lines, reporting
@@ -20,9 +21,7 @@ from darknet_py.support.paths import PathFinder
 from darknet_py.support.urls import without_secrets
 from darknet_py.support.writing import CROPPED, DRAWN, comment_in
 
-_VIDEO_SUFFIXES = frozenset(
-    ".3gp .asf .avi .flv .h264 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv".split()
-)
+_URL = re.compile(r"\w{2,}://")
 _LIST_SUFFIXES = (".txt", ".list")
 # Pillow may need a plug-in for the last few. Such a photograph is then reported, and not passed over in silence.
 _COMMON_PICTURES = frozenset(".jpg .jpeg .png .avif .heic .heif .jxl".split())
@@ -34,6 +33,10 @@ class Video:
 
     address: str
     is_camera: bool = False
+
+    @property
+    def is_url(self) -> bool:
+        return bool(_URL.match(self.address))
 
     @property
     def name(self) -> str:
@@ -67,7 +70,7 @@ def has_members(source: Sources) -> bool:
     if not isinstance(source, str | os.PathLike):
         return not (_needs_no_lookup(source) or isinstance(source, int))
     name = str(source)
-    return name.lower().endswith(_LIST_SUFFIXES) if os.path.isfile(name) else os.path.isdir(name) or _is_glob(name)
+    return _is_list(name) if os.path.isfile(name) else os.path.isdir(name) or _is_glob(name)
 
 
 def pictures_in(folder: Path) -> list[Path]:
@@ -109,10 +112,10 @@ def _expand_name(name: str) -> Iterator[str | Video]:
             members = [os.path.join(name, entry) for entry in sorted(os.listdir(name)) if not entry.startswith(".")]
         yield from _media(members, name, f"{name} has no pictures or videos; for its subfolders, give '{name}/**'")
     elif os.path.isfile(name):
-        yield from map(_by_suffix, listed_in(Path(name)) if name.lower().endswith(_LIST_SUFFIXES) else [name])
+        yield from map(_by_content, listed_in(Path(name)) if _is_list(name) else [name])
     elif re.fullmatch(r"(/dev/video)?\d+|video=.+", name):
         yield Video(name, is_camera=True)
-    elif re.match(r"\w{2,}://", name):
+    elif _URL.match(name):
         yield Video(name)
     elif _is_glob(name):
         yield from _media(sorted(glob.glob(name, recursive=True)), name, f"no pictures or videos match {name}")
@@ -120,13 +123,17 @@ def _expand_name(name: str) -> Iterator[str | Video]:
         yield name
 
 
+def _is_list(name: str) -> bool:
+    return name.lower().endswith(_LIST_SUFFIXES) and not is_video(name)
+
+
 def _is_glob(name: str) -> bool:
     return "://" not in name and any(mark in name for mark in "*?[")
 
 
 def _media(paths: list[str], source: str, complaint: str) -> list[str | Video]:
-    media = [path for path in paths if isinstance(_by_suffix(path), Video) or _is_picture(path)]
-    if found := [_by_suffix(path) for path in media if not _is_our_output(Path(path), source)]:
+    media = {path: item for path in paths if isinstance(item := _by_content(path), Video) or _is_picture(path)}
+    if found := [item for path, item in media.items() if not _is_our_output(Path(path), source)]:
         return found
     raise ImageError(
         f"{source} has only files that darknet-py saved; to use them, name each one" if media else complaint
@@ -139,8 +146,8 @@ def _is_our_output(path: Path, source: str) -> bool:
     return comment == DRAWN or (comment == CROPPED and path.parts.count("crops") > Path(source).parts.count("crops"))
 
 
-def _by_suffix(path: str) -> str | Video:
-    return Video(path) if os.path.splitext(path)[1].lower() in _VIDEO_SUFFIXES else path
+def _by_content(path: str) -> str | Video:
+    return Video(path) if _URL.match(path) or is_video(path) else path
 
 
 def _is_picture(path: str) -> bool:

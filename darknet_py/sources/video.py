@@ -1,11 +1,12 @@
 """Frames from video, through PyAV."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,47 +19,118 @@ from darknet_py.support.extras import needing
 with needing("video"):
     import av
 
-_CAMERA_FORMAT = {"win32": "dshow", "darwin": "avfoundation"}.get(sys.platform, "v4l2")
-_TIMEOUT_SECONDS = 15
+_OPEN_SECONDS, _READ_SECONDS = 15, 10
+# FFmpeg would study a stream for five seconds before its first frame. RTSP falls back to UDP if TCP is refused.
+_URL_OPTIONS = {"analyzeduration": "300000", "rtsp_flags": "prefer_tcp"}
+# These have no times of their own, so FFmpeg makes some up.
+_UNTIMED_FORMATS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
 
 
-def read_frames(video: Video) -> Iterator[tuple[Frame, Array]]:
-    """Each frame as upright RGB pixels. Damaged ones are passed over, and raise an `ImageError` at the end."""
-    address = video.address
-    if video.is_camera and address.isdecimal() and _CAMERA_FORMAT == "v4l2":
-        address = f"/dev/video{address}"
+class Decoded(NamedTuple):
+    """Its `pixels` are made only on demand, since most of a live stream's frames may be skipped."""
+
+    frame: Frame
+    picture: av.VideoFrame
+    turn: tuple[bool, int, int]
+
+    def pixels(self) -> Array:
+        """RGB, as players show it."""
+        is_transposed, down, across = self.turn
+        pixels = self.picture.to_ndarray(format="rgb24")
+        return (pixels.transpose(1, 0, 2) if is_transposed else pixels)[::down, ::across]
+
+
+class Connection:
+    """An open file, stream or camera. It `is_live` if it has no end, and goes on whether or not we read it."""
+
+    def __init__(self, video: Video) -> None:
+        self.video = video
+        with reporting_ffmpeg(video.name, ImageError):
+            self._container = container = _open(video)
+        if not container.streams.video or container.format.name == "tty":  # FFmpeg can render text as video.
+            container.close()
+            raise ImageError(f"{video.name} has no video track")
+        self.kind = container.format.name
+        self.has_times = self.kind not in _UNTIMED_FORMATS
+        has_end = bool(container.duration) or ((container.size or 0) > 0 and self.kind != "hls")
+        self.is_live = video.is_camera or (video.is_url and (self.kind == "mpjpeg" or not has_end))
+
+    def close(self) -> None:
+        self._container.close()
+
+    def frames(self) -> Generator[Decoded, None, None]:
+        """It closes afterwards. Damaged frames are passed over, and in a recording raise an `ImageError` at its end."""
+        stream = self._container.streams.video[0]
+        stated, shape = stream.average_rate or stream.guessed_rate or 25, stream.sample_aspect_ratio or 1
+        rate, aspect = Fraction(stated.numerator, stated.denominator), Fraction(shape.numerator, shape.denominator)
+        count, damaged, origin, now = 0, 0, 0.0, -1 / float(rate)
+        with reporting_ffmpeg(self.video.name, ImageError), closing(self):
+            for packet in self._packets(stream):
+                try:
+                    pictures = stream.decode(packet)
+                except av.InvalidDataError:
+                    pictures, damaged = [], damaged + 1
+                for picture in pictures:
+                    stamp = now + origin + 1 / rate if picture.pts is None else picture.time or 0
+                    if not count:
+                        turn = _turn(picture.side_data.get("DISPLAYMATRIX"))
+                    if not count or stamp - origin <= now:  # Recordings that were joined start their clocks again.
+                        origin = stamp - now - 1 / rate
+                    now = stamp - origin if count else 0.0
+                    frame = Frame(count, rate, stream.frames or None, now, aspect=1 / aspect if turn[0] else aspect)
+                    yield Decoded(frame, picture, turn)
+                    count += 1
+        if damaged and not self.is_live:
+            raise ImageError(f"{self.video.name}: {damaged} damaged frames were left out, and {count} were read")
+
+    def _packets(self, stream: av.VideoStream) -> Iterator[Any]:
+        deadline = time.monotonic() + _READ_SECONDS
+        while True:
+            try:
+                for packet in self._container.demux(stream):
+                    yield packet
+                    deadline = time.monotonic() + _READ_SECONDS
+                return
+            except BlockingIOError:  # A camera on macOS says so until it has the next frame.
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.005)
+
+
+def _open(video: Video) -> av.container.InputContainer:
+    address, kind, options = video.address, None, dict[str, str]()
+    if video.is_camera:
+        address, kind, options = _camera(address)
+    elif video.is_url:
+        options = _URL_OPTIONS
     elif Path(address).is_file():
         address = str(Path(address).absolute())  # FFmpeg would take "12:30.mp4" for a protocol and a path.
-    kind = _CAMERA_FORMAT if video.is_camera else None
-    with reporting_ffmpeg(video.name, ImageError), av.open(address, format=kind, timeout=_TIMEOUT_SECONDS) as container:
-        if not container.streams.video:
-            raise ImageError(f"{video.name} has no video track")
-        stream = container.streams.video[0]
-        stated = stream.average_rate or stream.guessed_rate or 25
-        rate = Fraction(stated.numerator, stated.denominator)
-        count, damaged = 0, 0
-        for packet in container.demux(stream):
-            try:
-                frames = stream.decode(packet)
-            except av.InvalidDataError:
-                frames, damaged = [], damaged + 1
-            for frame in frames:
-                if not count:
-                    matrix = frame.side_data.get("DISPLAYMATRIX")
-                yield Frame(count, rate, stream.frames or None), _as_shown(frame.to_ndarray(format="rgb24"), matrix)
-                count += 1
-        if damaged:
-            raise ImageError(f"{video.name}: {damaged} damaged frames were left out, and {count} were read")
+    return av.open(address, "r", kind, options, timeout=(_OPEN_SECONDS, _READ_SECONDS))
 
 
-def _as_shown(pixels: Array, matrix: Any) -> Array:
-    """Turned and mirrored by FFmpeg's display matrix. `frame.rotation` would take a mirror for half a turn."""
+def _camera(address: str, platform: str = sys.platform) -> tuple[str, str, dict[str, str]]:
+    """FFmpeg's address, input format and options for it."""
+    if platform == "darwin":  # The default of 29.97 is refused by most cameras.
+        return address.removeprefix("video="), "avfoundation", {"framerate": "30"}
+    if platform != "win32":
+        return f"/dev/video{address}" if address.isdecimal() else address, "v4l2", {}
+    if address.isdecimal():
+        cameras = [device for device in av.enumerate_input_devices("dshow") if "video" in device.media_types]
+        if int(address) >= len(cameras):
+            listing = ", ".join(f"{number} is {camera.description}" for number, camera in enumerate(cameras))
+            raise ImageError(f"there is no camera {address}; {listing or 'none is connected'}")
+        address = f"video={cameras[int(address)].name}"
+    return address, "dshow", {}
+
+
+def _turn(matrix: Any) -> tuple[bool, int, int]:
+    """From FFmpeg's display matrix. `frame.rotation` would take a mirror for half a turn."""
     if matrix is None:
-        return pixels
+        return False, 1, 1
     (a, b, _), (c, d, _), _ = np.frombuffer(matrix, np.int32).reshape(3, 3).tolist()
-    if abs(b) > abs(a):
-        pixels, a, d = pixels.transpose(1, 0, 2), c, b
-    return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+    if is_transposed := abs(b) > abs(a):
+        a, d = c, b
+    return is_transposed, -1 if d < 0 else 1, -1 if a < 0 else 1
 
 
 @contextmanager

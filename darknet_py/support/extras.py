@@ -15,6 +15,8 @@ def needing(extra: str) -> Iterator[None]:
         raise DarknetError(
             f"this needs {error.name}, from the '{extra}' extra: in the checkout, run pip install '.[{extra}]'"
         ) from error
+    except ImportError as error:
+        raise DarknetError(f"the '{extra}' extra is installed, but cannot be loaded: {error}") from error
 
 
 @contextmanager

@@ -41,7 +41,7 @@ class Task(Generic[T]):
             return self._result
 
 
-class _Workers:
+class Workers:
     """A thread ends when it finds no task, so a stream that is never closed does not keep the program alive."""
 
     def __init__(self, count: int) -> None:
@@ -83,7 +83,7 @@ def overlapped(jobs: Iterable[Callable[[], T]], workers: int) -> Generator[Task[
     result must not wait for it.
     """
     started, may_go_on = SimpleQueue[Task[T] | BaseException | None](), SimpleQueue[bool]()
-    pool, feeding, stopped = _Workers(workers), threading.RLock(), False
+    pool, feeding, stopped = Workers(workers), threading.RLock(), False
 
     def feed() -> None:
         feeding.acquire()

@@ -35,8 +35,15 @@ WEIGHTS = FileKind("Darknet weights", rb"([\0-\x09]\0\0\0){2}..\0\0", ".weights"
 CHECKPOINT = FileKind("a training checkpoint", rb"PK\x03\x04.*optimiser")
 COCO_RESULTS = FileKind("COCO's results", rb'\s*\[\s*(\]|\{(?=[^}]*"image_id")(?=[^}]*"score"))')
 DARKNET_JSON = FileKind("Darknet's JSON output", rb'\s*\[\s*(\]|\{\s*"frame_id")')
-# MP4 and QuickTime, AVI, Matroska, Flash, ASF, Ogg, MPEG's program and transport streams, and bare H.264.
-VIDEO = FileKind("a video", rb"....(ftyp|moov|mdat)|RIFF....AVI |\x1aE\xdf\xa3|FLV|0&\xb2u|OggS|G.{187}G|\0{2,3}\x01")
+# MP4 and QuickTime, AVI, Matroska, Flash, ASF, Ogg, MPEG's transport streams, MXF, Dahua's recorders, IVF and Y4M.
+# Last come MPEG's program streams, and bare H.264 and H.265.
+VIDEO = FileKind(
+    "a video",
+    rb"....(ftyp|moov|mdat|wide)|RIFF....AVI |\x1aE\xdf\xa3|FLV\x01|0&\xb2u|OggS|(G.{187}){2}G|(....G.{187}){3}"
+    rb"|\x06\x0e\x2b\x34|DHAV|DKIF|YUV4MPEG2|\0{2,3}\x01[\xb0\xb3\xba\x06\x09\x27\x40\x46\x47\x67]",
+)
+PICTURE = FileKind("a picture", rb"\xff\xd8\xff|\x89PNG|GIF8|BM|II\*\0|MM\0\*|RIFF....WEBP|....ftypavi")
+TABLE = FileKind("a table of detections", rb"(\xef\xbb\xbf)?source,frame,time,")
 ONNX = FileKind("an ONNX model", rb"\x08.[\x12\x1a\x22\x28\x32\x3a]", ".onnx")
 TFLITE = FileKind("a TFLite model", rb"....TFL3", ".tflite")
 NCNN = FileKind("an ncnn model", rb"7767517")

@@ -15,10 +15,10 @@ from PIL import Image
 
 from darknet_py.model import Model
 from darknet_py.nn import Darknet
-from darknet_py.outputs.pictures import save_picture
 from darknet_py.pictures.boxes import corners
 from darknet_py.pictures.drawing import Label, colour, draw_labels
 from darknet_py.pictures.images import to_image
+from darknet_py.pictures.saving import save_picture
 from darknet_py.support.errors import DarknetError, warn
 from darknet_py.support.files import StrPath, reporting
 from darknet_py.support.writing import CHECKPOINT, WEIGHTS, check_derived, check_named, replacing, write_text

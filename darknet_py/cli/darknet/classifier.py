@@ -5,14 +5,14 @@ from argparse import Namespace
 
 from darknet_py.classifier import Classifier
 from darknet_py.cli import report
-from darknet_py.cli.darknet.operands import action_of, data_and_model, given_or_typed
+from darknet_py.cli.darknet.operands import data_and_model, given_or_typed, report_idle_flags
 from darknet_py.compat.formats import predicted_line
 from darknet_py.engines import engine_for_job
 from darknet_py.support.errors import ImageError
 
 
 def run(args: Namespace) -> int:
-    action_of(args)
+    report_idle_flags(args)
     data, model, source = data_and_model(args)
     classifier, status = Classifier(model, engine=engine_for_job(1 if source else None)), 0
     for path in given_or_typed(source):

@@ -1,22 +1,19 @@
 """Darknet's `detector` commands."""
 
-import glob
-import os
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 from darknet_py.cli import report
 from darknet_py.cli.allocator import keep_freed_memory
-from darknet_py.cli.darknet.operands import action_of, data_and_model, given_or_typed
+from darknet_py.cli.darknet.demo import demo, recorder, serving
+from darknet_py.cli.darknet.operands import action_of, data_and_model, given_or_typed, report_idle_flags
 from darknet_py.cli.progress import progress_bar
-from darknet_py.cli.signals import uninterrupted
 from darknet_py.compat import formats, valid
+from darknet_py.compat.recall import recall_lines
 from darknet_py.datasets.data_file import DataFile
 from darknet_py.datasets.labels import darknet_label_path
 from darknet_py.datasets.reading import read_listed, with_classes
@@ -24,20 +21,27 @@ from darknet_py.detector import Detector
 from darknet_py.engines import engine_for_job
 from darknet_py.evaluate import evaluate
 from darknet_py.model.names import class_names
-from darknet_py.outputs.growing import json_array
 from darknet_py.outputs.labels import LabelExistsError, save_labels
-from darknet_py.outputs.pictures import save_picture
-from darknet_py.pictures.drawing import draw
+from darknet_py.pictures.images import read_image
+from darknet_py.pictures.saving import save_picture
 from darknet_py.predict.predictor import refuse
-from darknet_py.results import Detections
 from darknet_py.sources import listed_in
-from darknet_py.support.errors import DarknetError, ImageError
-from darknet_py.support.writing import DARKNET_JSON, VIDEO, check_derived, check_named, remove_ours, write_text
+from darknet_py.support.errors import DarknetError, ImageError, warn
+from darknet_py.support.writing import check_derived, write_text
 from darknet_py.train.anchors import find_anchors
 
 
 def run(args: Namespace) -> int:
-    actions = {"test": _test, "map": _map, "valid": _valid, "demo": _demo, "train": _train, "calc_anchors": _anchors}
+    actions = {
+        "test": _test,
+        "map": _map,
+        "valid": _valid,
+        "recall": _recall,
+        "demo": demo,
+        "train": _train,
+        "calc_anchors": _anchors,
+    }
+    report_idle_flags(args)
     return actions[action_of(args)](args)
 
 
@@ -46,7 +50,7 @@ def _test(args: Namespace) -> int:
     status, picture = 0, Path("predictions.jpg")
     check_derived([picture], [source])
     with ExitStack() as files:
-        record = _recorder(files, args.out, args.operands)
+        record = recorder(files, args.out, args.operands)
         detector = Detector(model, letterbox=args.letter_box or None, engine=engine_for_job(1 if source else None))
         for path in given_or_typed(source):
             start = time.perf_counter()
@@ -89,68 +93,24 @@ def _valid(args: Namespace) -> int:
     return 0
 
 
-def _demo(args: Namespace) -> int:
-    from darknet_py.outputs.video import saving_video
-
-    _, model, source = data_and_model(args)
-    is_live = source is None or not os.path.exists(source)
-    recording = args.out_filename and _recording_path(Path(args.out_filename), args.operands, is_live)
-    earlier_frames = _numbered_pictures(args.prefix) if args.prefix else {}
-    first_frame = max(earlier_frames, default=0) if is_live else 0
-    if not is_live:
-        check_derived(earlier_frames.values(), args.operands)
-    detector = Detector(model, letterbox=args.letter_box or None)
-    results = detector.stream(args.c if source is None else source, args.thresh, keep_pictures=True)
-    files, video, start = ExitStack(), None, time.perf_counter()
-    last = start
-    with closing(files), closing(results):  # `closing` lets the files finish, whatever ended the loop.
-        record = _recorder(files, args.json_file_output, args.operands)
-        for number, found in enumerate(map(formats.shown, results), start=1):
-            with uninterrupted():
-                now = time.perf_counter()
-                print(
-                    formats.demo_lines(found, args.ext_output, 1 / (now - last), number / (now - start)),
-                    end="",
-                    flush=True,
-                )
-                record(found)
-                if args.out_filename or args.prefix:
-                    image = draw(found.picture(), found[:0] if args.dontdraw_bbox else found, enlarge=False)
-                if recording and found.frame:
-                    video = video or files.enter_context(saving_video(recording, found))
-                    video.write(image)
-                if args.prefix:
-                    remove_ours(earlier_frames.values() if number == 1 and not is_live else ())
-                    save_picture(image, Path(f"{args.prefix}_{first_frame + number:08}.jpg"))
-            last = now
-            if 0 < args.time_limit_sec < now - start:
-                break
+def _recall(args: Namespace) -> int:
+    data, model, _ = data_and_model(args)
+    dataset = read_listed(data, "valid", "data/train.txt")
+    for line in recall_lines(Detector(model, engine=engine_for_job(len(dataset.samples))), dataset):
+        print(line, file=sys.stderr)
     return 0
 
 
-def _recording_path(path: Path, inputs: list[str], is_live: bool) -> Path:
-    """What a camera showed cannot be had again, so its recording gets a number in place of replacing one."""
-    check_named(path, VIDEO, inputs)
-    if not (is_live and path.is_file() and path.stat().st_size):
-        return path
-    free = next(other for number in count(2) if not (other := path.with_stem(f"{path.stem}-{number}")).exists())
-    print(f"{path} is kept; recording to {free}", file=sys.stderr)
-    return free
-
-
-def _numbered_pictures(prefix: str) -> dict[int, Path]:
-    return {int(name[-12:-4]): Path(name) for name in glob.glob(f"{glob.escape(prefix)}_{'[0-9]' * 8}.jpg")}
-
-
 def _train(args: Namespace) -> int:
+    from darknet_py.outputs.serving import PictureServer
+    from darknet_py.train.run_folder import RunFolder
     from darknet_py.train.trainer import Progress, train
 
     if len(args.operands) not in (3, 4):
         raise DarknetError("expected detector train DATA CFG [WEIGHTS]")
-    if "," in (args.gpus or ""):
-        raise DarknetError(
-            "for several GPUs, leave out -gpus and start with: torchrun --nproc-per-node N -m darknet_py"
-        )
+    gpu, *others = (args.gpus or str(args.i or 0)).split(",")
+    if others:
+        warn("-gpus has no effect beyond its first GPU; for several, use torchrun --nproc-per-node N -m darknet_py")
     data, (cfg, *weights) = DataFile(args.operands[1]), args.operands[2:]
     folder, base = data.output_folder("backup", "backup"), Path(cfg).name.partition(".")[0]
     last = time.perf_counter()
@@ -165,24 +125,19 @@ def _train(args: Namespace) -> int:
         )
         if now.score is not None:
             print(f"\n mean_average_precision (mAP@0.50) = {now.score:f} ")
+            if viewers:
+                viewers.publish(read_image(RunFolder(folder, f"{base}_").chart).copy)
         if now.iteration % max(1, data.count("saveweights", 1000 if now.iterations < 10_000 else 10_000)) == 0:
             now.model.save_weights(folder / f"{base}_{now.iteration}.weights")
         if now.iteration == now.iterations:
             now.model.save_weights(folder / f"{base}_final.weights")
 
     keep_freed_memory()
-    gpu = args.gpus or str(args.i)
     device = "auto" if gpu == "0" else "cpu" if gpu.startswith("-") else f"cuda:{gpu}"
-    train(
-        cfg,
-        *weights,
-        data=data.path,
-        output=folder,
-        on_step=report_and_save,
-        as_darknet=True,
-        clear=args.clear,
-        device=device,
-    )
+    with ExitStack() as servers:
+        viewers = serving(servers, PictureServer, args.listen, args.mjpeg_port)
+        settings = {"on_step": report_and_save, "as_darknet": True, "clear": args.clear, "device": device}
+        train(cfg, *weights, data=data.path, output=folder, **settings)
     return 0
 
 
@@ -198,12 +153,3 @@ def _anchors(args: Namespace) -> int:
         write_text(path, text)
     print(f"{counters}\n\n avg IoU = {100 * anchors.average_iou:.2f} % \n\nanchors = {pairs}")
     return 0
-
-
-def _recorder(files: ExitStack, path: str | None, inputs: list[str]) -> Callable[[Detections], None]:
-    """Adds each frame to Darknet's JSON file, if one is wanted."""
-    if path is None:
-        return lambda found: None
-    check_named(path, DARKNET_JSON, inputs)
-    append, numbers = files.enter_context(json_array(Path(path), separator=", \n")), count(1)
-    return lambda found: append(formats.json_frame(found, next(numbers)))
