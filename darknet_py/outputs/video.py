@@ -22,6 +22,9 @@ with needing("video"):
     import av
 
 _BT_601 = 5
+# Encoding would take longer than a small network. With these three tools, the quickest preset gives files no larger
+# than the next one's, in less than half its time.
+_X264 = {"preset": "ultrafast", "crf": "25", "x264-params": "cabac=1:deblock=0,0:8x8dct=1"}
 _MOST_DRAWING = 4
 # Every usual frame rate divides it.
 _TICK = Fraction(1, 90_000)
@@ -43,7 +46,7 @@ class VideoWriter:
         with reporting_ffmpeg(path):
             self._container = av.open(str(scratch), "w")
             self._container.metadata["comment"] = DRAWN
-            self._stream = self._container.add_stream("h264", first.frame.rate, options={"preset": "superfast"})
+            self._stream = self._container.add_stream("h264", first.frame.rate, options=_X264)
         codec = self._stream.codec_context
         # Players expect colour at half resolution, which needs even sides.
         codec.width, codec.height = (side + side % 2 for side in first.size)
