@@ -15,8 +15,8 @@ _I16, _I32, _F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
 _FUSABLE = ("contract",)
 # Adding this rounds a float to a whole number, which then sits in the lowest bits.
 _ROUNDER = 1.5 * 2**23
-# exp(r) on [-ln 2 / 2, ln 2 / 2], highest power first; the relative error is under 2e-7.
-_EXP_POLYNOMIAL = (0.008297655, 0.041915381, 0.16667575, 0.49998894, 0.9999997, 1.0000001)
+# 2 ** r for r from 0 to 1, highest power first; the relative error is under 1e-7.
+_POWER_OF_TWO = (0.00187757606, 0.00898934267, 0.0558263147, 0.240153619, 0.693153073, 0.999999925)
 _VPMADDWD = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 
 
@@ -94,25 +94,37 @@ class Vector(Expression):
     def step(self) -> Vector:
         return (self > 0).choose(1, self.code.vector(0))
 
-    def exp(self) -> Vector:
-        x = self.maximum(-87).minimum(88)
-        rounder = _ROUNDER + 127  # With the bias of an exponent.
-        shifted = x * (1 / log(2)) + rounder
-        rest = x - (shifted - rounder) * log(2)
-        power = self.code.vector(_EXP_POLYNOMIAL[0])
-        for coefficient in _EXP_POLYNOMIAL[1:]:
-            power = power * rest + coefficient
-        integers = ir.VectorType(_I32, self.code.lanes)
-        bits = self.builder.shl(
-            self.builder.bitcast(shifted.value, integers), ir.Constant(integers, [23] * self.code.lanes)
-        )
-        return power * self._like(self.builder.bitcast(bits, self.value.type))
+    def exp(self, factor: float = 1) -> Vector:
+        """Of `factor` times this, as a whole power of two times the rest."""
+        exponent = self * (factor / log(2))
+        if self.lanes == 16 and self.code.processor.has("avx512dq"):
+            round_down = ir.Constant(_I32, 9)
+            rest = exponent._avx512("reduce", round_down)
+            return rest._polynomial(_POWER_OF_TWO)._avx512("scalef", exponent.value)
+        exponent = exponent.maximum(-125).minimum(127)
+        shifted = exponent - 0.5 + (_ROUNDER + 127)  # With the bias of a float's exponent.
+        integers = ir.VectorType(_I32, self.lanes)
+        bits = self.builder.shl(self.builder.bitcast(shifted.value, integers), ir.Constant(integers, [23] * self.lanes))
+        rest = exponent - (shifted - (_ROUNDER + 127))
+        return rest._polynomial(_POWER_OF_TWO) * self._like(self.builder.bitcast(bits, self.value.type))
 
     def sigmoid(self) -> Vector:
-        return self.code.vector(1) / ((self * -1).exp() + 1)
+        return self.code.vector(1) / (self.exp(-1) + 1)
 
     def tanh(self) -> Vector:
         return (self * 2).sigmoid() * 2 - 1
+
+    def _polynomial(self, coefficients: Sequence[float]) -> Vector:
+        total = self.code.vector(coefficients[0])
+        for coefficient in coefficients[1:]:
+            total = total * self + coefficient
+        return total
+
+    def _avx512(self, name: str, operand: Any) -> Vector:
+        unmasked = self.value, ir.Constant(_I16, -1), ir.Constant(_I32, 4)
+        return self._like(
+            self.code.intrinsic(f"llvm.x86.avx512.mask.{name}.ps.512", self.value.type, self.value, operand, *unmasked)
+        )
 
     def _operand(self, other: Vector | float) -> Any:
         return (other if isinstance(other, Vector) else self.code.vector(other, self.lanes)).value
