@@ -4,7 +4,7 @@ BIN := .venv/bin
 TORCH := torch==2.13.0
 TORCH_INDEX ?=
 
-.PHONY: install demo test test-wheel lint conformance bench clean
+.PHONY: install demo test test-wheel test-haswell test-arm test-windows lint conformance bench clean
 
 install: .venv/.everything
 
@@ -18,6 +18,16 @@ test: .venv/.test
 # The wheel, installed for detection alone, and run where it cannot see the checkout.
 test-wheel: .venv/.everything
 	$(BIN)/python -m tests.wheel
+
+# On other processors and systems, under emulation.
+test-haswell: .venv/.test
+	qemu-x86_64-static -cpu Haswell,check=off $(BIN)/python -m pytest tests/platforms/installed.py -k 'not wheel'
+
+test-arm: .venv/.base
+	bash tests/platforms/arm.sh
+
+test-windows: .venv/.base
+	bash tests/platforms/windows.sh
 
 lint: .venv/.everything
 	$(BIN)/ruff check .

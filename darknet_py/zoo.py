@@ -23,6 +23,7 @@ FOLDER = _ROOT / "cfg"
 DEMO = "shapes"
 DEMO_PICTURE = _ROOT / "examples" / f"{DEMO}.jpg"
 _CONNECT_SECONDS, _READ_SECONDS = 3, 30
+_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -158,11 +159,16 @@ class _Unavailable(Exception):
 
 
 def _download(downloader: Callable[[str, str, None], None], url: str, path: Path, sha256: str) -> None:
-    try:
-        downloader(url, str(path), None)
-    except OSError as error:
-        reason = error.strerror or getattr(getattr(error, "response", None), "reason", type(error).__name__)
-        raise _Unavailable(reason) from error
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            downloader(url, str(path), None)
+            break
+        except OSError as error:
+            response = getattr(error, "response", None)
+            # The disk's errors have a number, and a refusal has a response. The rest are broken connections.
+            if attempt == _ATTEMPTS or response is not None or isinstance(error.errno, int):
+                raise _Unavailable(error.strerror or getattr(response, "reason", type(error).__name__)) from error
+            print("The connection failed; trying again", file=sys.stderr)
     with path.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
             raise _Unavailable("wrong checksum")

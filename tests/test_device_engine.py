@@ -1,5 +1,7 @@
 """The GPU engine on CPU tensors, and on a GPU where there is one."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -83,3 +85,17 @@ def test_running_out_of_memory_halves_the_batch(monkeypatch):
     most = 0
     with pytest.raises(dn.DarknetError, match="too little free memory"):
         detector(pictures)
+
+
+def test_a_stream_fills_batches(monkeypatch):
+    detector, sizes = dn.Detector(*write_model(), engine="device", device="cpu", threads=1), []
+    serve = detector.engine._serve
+
+    def slow(batch):
+        sizes.append(len(batch))
+        time.sleep(0.05)
+        serve(batch)
+
+    monkeypatch.setattr(detector.engine, "_serve", slow)
+    assert len(list(detector.stream([picture()] * 100))) == sum(sizes) == 100
+    assert max(sizes) > 8

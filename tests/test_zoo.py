@@ -19,8 +19,12 @@ CFG = ROOT / "cfg" / "yolov4-tiny.cfg"
 
 
 class Handler(SimpleHTTPRequestHandler):
+    has_dropped = False
+
     def do_GET(self):
-        if self.path != "/cut":
+        if self.path == "/good?drops-once" and not Handler.has_dropped:
+            Handler.has_dropped = True
+        elif self.path != "/cut":
             return super().do_GET()
         self.send_response(200)
         self.send_header("Content-Length", "1000")
@@ -66,6 +70,11 @@ def test_bad_mirrors_are_passed_over(mirrors, capsys):
     assert os.listdir("cache/weights") == ["yolov4-tiny.weights"]
     Path("usual").touch()
     assert Path(out.strip()).stat().st_mode == Path("usual").stat().st_mode
+
+
+def test_a_dropped_connection_is_tried_again(mirrors):
+    assert mirrors("good?drops-once") == zoo.download("yolov4-tiny").read_bytes()
+    assert Handler.has_dropped
 
 
 def test_failure_gives_the_urls_and_leaves_nothing(mirrors, capsys):

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 import warnings
@@ -17,6 +18,9 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # The last collection would take a tenth of a short run.
     gc.set_threshold(50_000)  # At the default, collections during the imports take 3% of a short run.
+    for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
+        if isinstance(stream, io.TextIOWrapper):  # Into a pipe, Windows would use a code page that lacks most letters.
+            stream.reconfigure(encoding="utf-8", errors=errors)
     args = parse(sys.argv[1:] if argv is None else argv)
 
     from darknet_py.cli.signals import Stopped, stopping_cleanly  # `--help` need not wait for these.

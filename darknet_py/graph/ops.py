@@ -295,6 +295,11 @@ class Pool(Op):
     def shape(self, x: Shape) -> Shape:
         return (*x[:2], *_slide(x, (self.size,) * 2, self.stride, (sum(self.padding),) * 2))
 
+    def padding_after(self, x: Shape) -> list[int]:
+        """Below and to the right, only as far as a window reaches. Runtimes are quicker without the rest."""
+        axes = zip(self.shape(x)[2:], self.stride, x[2:], strict=True)
+        return [max(0, (out - 1) * stride + self.size - side - self.padding[0]) for out, stride, side in axes]
+
 
 @dataclass(frozen=True)
 class Upsample(Op):

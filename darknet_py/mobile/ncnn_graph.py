@@ -71,14 +71,22 @@ class _Graph:
         self.layers = [_Layer("Input", "input", [], ["input"], _sides(image.shape[1:]))]
         self.weights: list[bytes] = []
         self._half, self._blobs, self._counts = half, {image: "input"}, Counter[str]()
-        self._readers, self._outputs = readers(list(outputs.values())), set(outputs.values())
+        self._readers, self._outputs = readers(list(outputs.values())), list(outputs.values())
         self._scope = "boxes"
         for value in walk(outputs.values(), [image]):
             if not value.is_constant:
                 self._scope = titles.get(value.layer, self._scope)
                 self._blobs[value] = self._define(value)
         for name, value in outputs.items():
-            self.layers.append(_Layer("Noop", name, [self._blob(value)], [name], {}))
+            self._name_output(self._blob(value), name)
+
+    def _name_output(self, blob: str, name: str) -> None:
+        producer = next((layer for layer in self.layers[1:] if layer.outputs == [blob]), None)
+        is_shared = sum(self._blobs.get(value) == blob for value in self._outputs) > 1
+        if producer and not is_shared and not any(blob in layer.inputs for layer in self.layers):
+            producer.outputs = [name]
+        else:
+            self.layers.append(_Layer("Noop", name, [blob], [name], {}))
 
     def _add(self, kind: str, inputs: list[str], settings: Settings) -> str:
         self._counts[self._scope] += 1
@@ -120,8 +128,9 @@ class _Graph:
                 return layer("Reduction", {0: _REDUCTIONS[function], 1: 0, 3: [axis - 1 for axis in axes], 4: 1, 5: 1})
             case ops.Softmax():
                 return layer("Softmax", {0: 0, 1: 1})
-            case ops.Pool(function, size, stride, (before, after)):
-                padding = {3: before, 13: before, 14: after, 15: after, 5: 1}
+            case ops.Pool(function, size, stride, (before, _)):
+                below, right = op.padding_after(x.shape)
+                padding = {3: before, 13: before, 14: right, 15: below, 5: 1}
                 return layer("Pooling", {0: int(function == "mean"), 1: size, 2: stride[1], 12: stride[0], **padding})
             case ops.Upsample(stride):
                 return layer("Interp", {0: 1, 1: float(stride), 2: float(stride), 3: value.shape[2], 4: value.shape[3]})
@@ -137,10 +146,7 @@ class _Graph:
             case Cutout((top, left), (height, width)):
                 return layer("Crop", {9: [top, left], 10: [top + height, left + width], 11: [1, 2]})
             case ops.Rearrange() if len(value.shape) <= 4:
-                blob = self._blob(x)
-                for view in swaps(value, channels_last=False):
-                    blob = self._swap(blob, view)
-                return self._reshape(blob, value.shape[1:])
+                return self._rearrange(self._blob(x), swaps(value, channels_last=False), value.shape[1:])
         raise MissingOpError(value, type(op).__name__)
 
     def _convolution(self, value: Value, op: ops.Conv | ops.Deconv) -> str:
@@ -173,13 +179,14 @@ class _Graph:
                 return self._add("BinaryOp", [self._blob(x)], {0: kinds[function], 1: 1, 2: number.array.item()})
         return self._add("BinaryOp", [self._blob(a), self._blob(b)], {0: _BINARY[function]})
 
-    def _swap(self, blob: str, view: Shape) -> str:
-        outer, first, second, inner = view
-        if inner == 1:
-            return self._add(
-                "Permute", [self._reshape(blob, (outer, first, second) if outer > 1 else (first, second))], {0: 1}
-            )
-        return self._add("Permute", [self._reshape(blob, view)], {0: 2})
+    def _rearrange(self, blob: str, views: list[Shape], shape: Shape) -> str:
+        """With few axes and few steps, since each may copy the values."""
+        reached: Shape = ()
+        for outer, first, second, inner in views:
+            before, after = (outer,) * (outer > 1), (inner,) * (inner > 1)
+            blob = self._add("Permute", [self._reshape(blob, (*before, first, second, *after))], {0: 2 if after else 1})
+            reached = *before, second, first, *after
+        return blob if reached == shape else self._reshape(blob, shape)
 
     def _reshape(self, blob: str, shape: Shape) -> str:
         return self._add("Reshape", [blob], _sides(shape))

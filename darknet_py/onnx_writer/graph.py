@@ -128,9 +128,10 @@ class OnnxGraph:
                 dims = node("Concat", ints(0, op.groups, -1), node("Shape", x, start=2), axis=0)
                 return node("Reshape", node("Softmax", node("Reshape", x, dims), axis=2), node("Shape", x))
             case ops.Pool():
-                pads = [op.padding[0]] * 2 + [op.padding[1]] * 2
+                after = [op.padding[1]] * 2 if self.dynamic else op.padding_after(value.inputs[0].shape)
+                pads = [op.padding[0]] * 2 + after
                 kind = "MaxPool" if op.function == "max" else "AveragePool"
-                return node(kind, x, kernel_shape=[op.size] * 2, strides=op.stride, pads=self._trim(value, op, pads))
+                return node(kind, x, kernel_shape=[op.size] * 2, strides=op.stride, pads=pads)
             case ops.Upsample():
                 rule = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
                 return node("Resize", x, "", self.constant([1, 1, op.stride, op.stride], np.float32), **rule)
@@ -179,13 +180,6 @@ class OnnxGraph:
         for value in walk([op.result], names):
             names[value] = self._define(value, *(names[source] for source in value.inputs))
         return names[op.result]
-
-    def _trim(self, value: Value, op: ops.Pool, pads: list[int]) -> list[int]:
-        """At a fixed size, drop the padding that no window reaches, since runtimes are quicker without."""
-        if self.dynamic:
-            return pads
-        sides = zip(value.shape[2:], op.stride, value.inputs[0].shape[2:], strict=True)
-        return pads[:2] + [max(0, (out - 1) * stride + op.size - side - pads[0]) for out, stride, side in sides]
 
     def _length(self, x: str, axis: int) -> str:
         return self.node("Shape", x, start=axis, end=axis + 1)

@@ -11,6 +11,8 @@ from darknet_py.results import Detections
 def file_name(text: str) -> str:
     """Any text as one part of a path, on any system. What cannot stand there is written as in a URL."""
     safe = re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.|[. ]$', lambda match: f"%{ord(match[0]):02X}", text)
+    if re.match(r"(?i)(con|prn|aux|nul|(com|lpt)[1-9¹²³]) *(\.|$)", safe):  # Windows' devices, with any suffix.
+        safe = f"%{ord(safe[0]):02X}{safe[1:]}"
     return safe.encode(errors="surrogateescape")[:200].decode(errors="ignore") or "%"
 
 

@@ -141,7 +141,8 @@ class Predictor:
     ) -> Generator[T, None, None]:
         """The results of the jobs for `source`, in order. A job may give a generator of them."""
         on_error = on_error or (_skip if has_members(source) else refuse)
-        with closing(overlapped(jobs, self._workers)) as tasks:
+        # An engine with batches fills them from the threads that wait for it.
+        with closing(overlapped(jobs, max(self._workers, self.engine.batch_size))) as tasks:
             for task in tasks:
                 try:
                     if isinstance(result := task.result(), Generator):

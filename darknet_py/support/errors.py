@@ -34,7 +34,13 @@ class DarknetWarning(UserWarning):
 
 def is_out_of_memory(error: Exception) -> bool:
     """torch and ONNX Runtime say so only in the text of a general error."""
-    signs = ("can't allocate memory", "CUDA out of memory", "Failed to allocate memory", "bad_alloc")
+    signs = (
+        "can't allocate memory",
+        "not enough memory",
+        "CUDA out of memory",
+        "Failed to allocate memory",
+        "bad_alloc",
+    )
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
 
 

@@ -24,7 +24,8 @@ class ProcessGroup:
         self.device = torch_device(device)
         self._owns_group = self.size > 1 and not distributed.is_initialized()
         if self._owns_group:
-            distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo", timeout=_TIMEOUT)
+            has_nccl = self.device.type == "cuda" and distributed.is_nccl_available()  # Windows lacks it.
+            distributed.init_process_group("nccl" if has_nccl else "gloo", timeout=_TIMEOUT)
 
     @property
     def is_main(self) -> bool:

@@ -15,7 +15,7 @@ from darknet_py.engines.cpu.processor import Processor
 from darknet_py.engines.cpu.vectors import Expression, Vector
 
 _I8, _I32, _I64, _F32, _POINTER = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.PointerType()
-_FLUSH_DENORMALS = 0x8040
+_FLUSH_ON_X86, _FLUSH_ON_ARM, _YIELD_ON_ARM = 0x8040, 1 << 24, 1
 
 
 class Code:
@@ -88,16 +88,24 @@ class Code:
         """Tell the processor that this is a waiting loop."""
         if self.processor.x86:
             self.intrinsic("llvm.x86.sse2.pause", ir.VoidType())
+        elif self.processor.arm:
+            self.intrinsic("llvm.aarch64.hint", ir.VoidType(), ir.Constant(_I32, _YIELD_ON_ARM))
 
     @contextmanager
     def flushing_denormals(self) -> Iterator[None]:
-        """Dead channels of trained models decay to numbers so small that x86 processors take a slow path."""
+        """Dead channels of trained models decay to numbers so small that processors take a slow path."""
+        if self.processor.arm:
+            control = self.intrinsic("llvm.aarch64.get.fpcr", _I64)
+            self.intrinsic("llvm.aarch64.set.fpcr", ir.VoidType(), self.builder.or_(control, _I64(_FLUSH_ON_ARM)))
+            yield
+            self.intrinsic("llvm.aarch64.set.fpcr", ir.VoidType(), control)
+            return
         if not self.processor.x86:
             yield
             return
         before, during = self._reserve(_I32), self._reserve(_I32)
         self.intrinsic("llvm.x86.sse.stmxcsr", ir.VoidType(), before)
-        flags = self.builder.or_(self.builder.load(before, typ=_I32), ir.Constant(_I32, _FLUSH_DENORMALS))
+        flags = self.builder.or_(self.builder.load(before, typ=_I32), ir.Constant(_I32, _FLUSH_ON_X86))
         self.builder.store(flags, during)
         self.intrinsic("llvm.x86.sse.ldmxcsr", ir.VoidType(), during)
         yield
@@ -212,7 +220,11 @@ class Offsets(Pointer):
 
 
 class Words(Pointer):
-    """64-bit whole numbers, which threads can share."""
+    """64-bit whole numbers, which threads can share.
+
+    An `increase` releases all that its thread has written, and a `peek` that sees it acquires that. On a weakly ordered
+    processor such as Arm, nothing else makes one step's maps visible to the next.
+    """
 
     element = _I64
 

@@ -162,7 +162,8 @@ def methods(layer: Convolution, int16: bool) -> Iterator[Method]:
     if layer.window == (3, 3) and layer.op.dilation == 1 and layer.channels >= 8:
         tiles += [tile for tile in TILES if (tile.stride, tile.stride) == layer.op.stride]
     for rounded, tile, vectors in product({False, can_round}, tiles, (4, 3, 2, 1)):
-        most = min(12, (layer.processor.registers - vectors - 2) // vectors)
+        # Beside the sums there are the weights, and on Arm a vector of each pixel.
+        most = min(12, (layer.processor.registers - vectors - 2) // (vectors + layer.processor.arm))
         widest = Method(layer, tile, most, vectors, rounded)
         if widest.weight_count <= max(_MANY_WEIGHTS, 3 * prod(layer.weight)):
             for rows in {most, most - 1, most - 2, min(most, widest.items)} - {0}:

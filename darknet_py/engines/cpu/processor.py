@@ -1,5 +1,6 @@
 """All that the tuned engine knows about a processor: its vectors, its features, and what its work costs."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -46,6 +47,10 @@ class Processor:
         return self.triple.startswith("x86")
 
     @property
+    def arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def has_vnni(self) -> bool:
         return self.has("avx512vnni") or (self.has("avxvnni") and self.lanes < 16)
 
@@ -70,9 +75,19 @@ class Processor:
 @cache
 def host() -> Processor:
     processor = Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), "", lanes=4, registers=32)
+    if processor.arm:
+        # LLVM would take all that the core's design has, such as SVE, though a system may turn it off.
+        return replace(processor, name="generic", features=_arm_features())
     if not processor.x86:
         return processor
     processor = replace(processor, features=llvm.get_host_cpu_features().flatten())
     if processor.has("avx512f"):
         return replace(processor, lanes=16)
     return replace(processor, lanes=8 if processor.has("avx") else 4, registers=16)
+
+
+def _arm_features() -> str:
+    """Those that the system reports, if it does, and that the kernels gain from."""
+    with suppress(RuntimeError):
+        return "+neon,+lse" if llvm.get_host_cpu_features().get("lse") else "+neon"
+    return "+neon"

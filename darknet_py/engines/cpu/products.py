@@ -4,7 +4,7 @@ In int16, each pixel and each filter is a row of whole numbers with a `step`, th
 give the row a fixed length. No dot product exceeds the product of two lengths, so no 32-bit sum can overflow.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -39,16 +39,31 @@ def accumulate(
     the pixels of two groups on, which pays if they are deep.
     """
     code, vectors = weights.code, len(sums[0])
-    for k in code.range(depth):
+
+    def step(k: Int, channels: Iterable[Vector]) -> None:
         for fetch in fetchers:
             fetch()
         if look_ahead:
             (pixels[0] + (2 * depth + k) * len(pixels)).prefetch()
         columns = [weights[(k * vectors + v) * code.lanes] for v in range(vectors)]
-        for pixel, row in zip(pixels, sums, strict=True):
-            x = pixel.broadcast(k)
+        for x, row in zip(channels, sums, strict=True):
             for column, total in zip(columns, row, strict=True):
                 total.set(total.get().add_products(x, column))
+
+    if not code.processor.arm:
+        for k in code.range(depth):
+            step(k, (pixel.broadcast(k) for pixel in pixels))
+        return
+    # NEON multiplies by one lane of a vector, so a single load serves four steps.
+    whole = depth // code.lanes * code.lanes
+    with code.when(whole > 0):
+        for k in code.range(whole, code.lanes):
+            loaded = [pixel[k] for pixel in pixels]
+            for lane in range(code.lanes):
+                step(k + lane, (x.spread(lane) for x in loaded))
+    with code.when(depth > whole):
+        for k in code.range(depth - whole):
+            step(whole + k, (pixel.broadcast(whole + k) for pixel in pixels))
 
 
 def multiply(

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from darknet_py.engines.base import Engine, Frozen, State, Survivors, split_state
+from darknet_py.engines.device.capture import Recorder
 from darknet_py.engines.device.steps import resize, select
 from darknet_py.engines.device.torch_graph import TorchGraph
 from darknet_py.engines.pytorch import full_precision
@@ -57,6 +58,7 @@ class DeviceEngine(Engine):
         self._raw_shapes = [value.shape for value in graph.outputs]
         self._width = 5 + network.classes
         self._lock = threading.Lock()
+        self._recorder = Recorder(device)
         self._waiting = deque[_Request]()
         self._prepared: dict[int, tuple[Tensor, Tensor, Replay]] = {}
 
@@ -108,6 +110,7 @@ class DeviceEngine(Engine):
             if len(batch) == 1:
                 raise DarknetError(f"{self._device} has too little free memory for one picture") from None
             self._prepared.clear()
+            self._recorder.forget()
             self.batch_size = 1 << (len(batch) - 1).bit_length() - 1
             self._waiting.extendleft(reversed(batch))
             return
@@ -123,7 +126,10 @@ class DeviceEngine(Engine):
             x = torch.zeros(batch, *self._shapes[0], device=self._device).to(memory_format=torch.channels_last)
             settings = torch.ones(batch, 10, device=self._device)
             work = partial(self.whole_pass, x, settings)
-            self._prepared[batch] = x, settings, captured(work) if self._device.type == "cuda" else work
+            if self._device.type == "cuda":
+                work()  # cuDNN picks its algorithms, which it cannot do during a capture.
+                torch.cuda.current_stream(self._device).synchronize()
+            self._prepared[batch] = x, settings, self._recorder.record(work)
         return self._prepared[batch]
 
     def whole_pass(self, x: Tensor, settings: Tensor) -> Tensor:
@@ -162,22 +168,3 @@ class DeviceEngine(Engine):
             if self._device.type == "cuda":
                 cuda.enter_context(torch.cuda.device(self._device))
             yield
-
-
-def captured(work: Replay) -> Replay:
-    """`work` as a CUDA graph, which launches all its kernels with one call."""
-    side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for _ in range(3):  # cuDNN picks its algorithms, which it cannot do during a capture.
-            work()
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # Other threads may be uploading.
-        result = work()
-
-    def replay() -> Tensor:
-        graph.replay()
-        return result
-
-    return replay

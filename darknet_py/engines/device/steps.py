@@ -1,5 +1,7 @@
 """The work before and after the network. Only the resize has shapes that a CUDA graph cannot hold."""
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 
@@ -14,13 +16,19 @@ CANDIDATES, NMS_ROUNDS = 512, 8
 def resize(pixels: Tensor, fit: Fit, out: Tensor) -> None:
     """`resize.resize` for tensors."""
     columns, rows = fit.taps()
-    left, right, across, top, bottom, down = (torch.from_numpy(a).to(out.device) for a in (*columns[1:], *rows[1:]))
+    left, right, across, top, bottom, down = _taps_on(out.device, fit)
     upper, lower = (
         torch.lerp(pixels[line[:, None], left].float(), pixels[line[:, None], right].float(), across[:, None])
         for line in (top, bottom)
     )
     out.fill_(fit.border)
     out[:, rows.span, columns.span] = torch.lerp(upper, lower, down[:, None, None]).permute(2, 0, 1) / 255
+
+
+@lru_cache(maxsize=64)
+def _taps_on(device: torch.device, fit: Fit) -> list[Tensor]:
+    """A video's frames all have the same, so they are uploaded once."""
+    return [torch.from_numpy(array).to(device) for taps in fit.taps() for array in taps[1:]]
 
 
 def select(rows: Tensor, settings: Tensor, gated: bool, distance_power: float | None) -> Tensor:
