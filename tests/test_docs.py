@@ -30,7 +30,7 @@ def test_the_commands_of_the_porting_guide():
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(["sh", "-e"], input=script, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("largest difference") == script.count(" export ") + 1
+    assert len(re.findall("largest difference|it keeps", done.stdout)) == script.count(" export ") + 1
     assert Path("back/model.weights").read_bytes() == (ROOT / "weights" / "shapes.weights").read_bytes()
 
 

@@ -6,6 +6,7 @@ import pkgutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import darknet_py as dn
@@ -58,3 +59,10 @@ def test_every_name_that_a_pickle_can_hold_is_listed_and_still_there():
         Noting(io.BytesIO(pickle.dumps(dn.load(case.cfg)))).load()
     assert {name for name in used if name.startswith("darknet_py")} <= listed
     assert all(map(pkgutil.resolve_name, listed))
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".tflite", ".param"])
+def test_an_export_runs(suffix):
+    found = dn.Detector(STORED / f"facts-1{suffix}")(picture())
+    assert (len(found), found.names) == (16, ("fox", "owl"))
+    np.testing.assert_allclose(rows(found)[0], [0.0, 4.4105, 13.1875, 48.0, 0.5104, 0.0], atol=1e-3)

@@ -20,14 +20,16 @@ def read_names(path: StrPath) -> list[str]:
     """The lines of a text file, or the names that a .data or YAML file gives."""
     match kind_of(path):
         case "data":
-            return read_lines(DataFile(path).names_file())
+            path = DataFile(path).names_file()
         case "yaml":
             if names := DataYaml(Path(path)).names():
                 return names
             raise DarknetError(f"{path} has no names")
         case "json" | "xml" as kind:
             raise DarknetError(f"{path} is {kind.upper()}, not a list of class names with one on each line")
-    return read_lines(path)
+    if names := read_lines(path):
+        return names
+    raise DarknetError(f"{path} has no names")
 
 
 def class_list_in(folder: Path) -> Path | None:
@@ -63,5 +65,5 @@ def match_classes(
 
 
 def _plain(name: str) -> str:
-    word = re.sub(r"[ _-]", "", name).casefold()
+    word = re.sub(r"[\s_-]", "", name).casefold()
     return _COCO_WORDS.get(word, word)

@@ -21,6 +21,6 @@ _SUFFIXES: dict[str, Kind] = {".data": "data", ".yaml": "yaml", ".yml": "yaml", 
 def kind_of(path: StrPath) -> Kind:
     """The suffix decides only where the content does not, so that a damaged file gets its own format's error."""
     with reporting(path), open(path, "rb") as file:
-        start = file.read(_REACH).removeprefix(b"\xef\xbb\xbf")
+        start = file.read(_REACH).removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"\n")
     fallback = _SUFFIXES.get(Path(path).suffix.lower(), "lines")
     return next((kind for kind, sign in _SIGNS.items() if re.search(sign, start)), fallback)

@@ -12,7 +12,7 @@ from darknet_py.datasets.kinds import kind_of
 from darknet_py.datasets.xml_labels import cvat_subsets
 from darknet_py.sources import has_pictures
 from darknet_py.support.errors import DarknetError, warn
-from darknet_py.support.files import StrPath, reporting
+from darknet_py.support.files import StrPath, read_text, reporting
 
 WHOLE = "all"
 _SPLIT = re.compile(r"(?i)(train|val|test)(ing|id|idation)?(20\d\d)?")
@@ -94,7 +94,7 @@ def _has_annotations(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(1 << 20)
     is_coco = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and re.search(rb'"(images|annotations)"\s*:', start)
-    return bool(is_coco) or b"<annotations>" in start
+    return bool(is_coco) or b"<annotations>" in start or path.name.endswith((".coco.json", "annotations.xml"))
 
 
 def _from_yaml(yaml: DataYaml) -> Project:
@@ -124,7 +124,8 @@ def _describes_data(path: Path) -> bool:
     if not re.search(r"(?i)\.(data|ya?ml)(\.txt)?$", path.name) or not path.is_file():
         return False
     # Other programs keep their settings in YAML too.
-    return kind_of(path) == "data" or bool(re.search(rb"""(?m)^\W*names["']?\s*:""", path.read_bytes()))
+    text = read_text(path, errors="replace")
+    return kind_of(path) == "data" or not text.strip() or bool(re.search(r"""(?m)^\W*names["']?\s*:""", text))
 
 
 def _splits_in(folder: Path) -> dict[str, list[Location]]:

@@ -48,6 +48,8 @@ def read_cvat(path: Path, images: StrPath | None, subset: str | None = None) -> 
                     raise DarknetError(f"{path}: its picture {name} is not nearby; give --images DIR")
                 size = labelled_size(picture, [float(image.get(side, 0)) for side in ("width", "height")], path)
                 shapes = [shape for shape in image if shape.tag != "tag"]
+                if unlisted := {shape.attrib["label"] for shape in shapes}.difference(names):
+                    raise ValueError(f"{name} has the label {min(unlisted)}, which is not in its list of labels")
                 rows = [[names.index(shape.attrib["label"]), *_cvat_box(shape), 0] for shape in shapes]
                 samples.append(pixel_sample(picture, rows, size))
         return Dataset(samples, names=tuple(names), origin=path)
