@@ -20,8 +20,10 @@ test-wheel: .venv/.everything
 	$(BIN)/python -m tests.wheel
 
 # On other processors and systems, under emulation.
+# NumPy's own AVX2 code fails under QEMU 7.2: a plain argsort crashes. Our kernels and ONNX Runtime still use AVX2.
 test-haswell: .venv/.test
-	qemu-x86_64-static -cpu Haswell,check=off $(BIN)/python -m pytest tests/platforms/installed.py -k 'not wheel'
+	NPY_DISABLE_CPU_FEATURES=X86_V3 qemu-x86_64-static -cpu Haswell,check=off \
+	  $(BIN)/python -m pytest tests/platforms/installed.py -k 'not wheel'
 
 test-arm: .venv/.base
 	bash tests/platforms/arm.sh

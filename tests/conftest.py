@@ -40,6 +40,16 @@ def no_real_downloads(monkeypatch):
         monkeypatch.setitem(vars(official), "urls", [])
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except ImportError as error:
+        if sys.platform == "win32" and "DLL load failed while importing _safetensors_rust" in str(error):
+            pytest.skip("the library of safetensors does not load under Wine")
+        raise
+
+
 def pytest_terminal_summary(terminalreporter):
     counts = Counter(pair for report in terminalreporter.stats.get("passed", ()) for pair in report.user_properties)
     for suffix in sorted({suffix for suffix, _ in counts}):

@@ -31,6 +31,10 @@ SMALL_DETECTOR = """
 """
 
 
+def not_on_windows(reason):
+    return pytest.mark.skipif(sys.platform == "win32", reason=reason)
+
+
 def write_cfg(layers, net="width=32 height=32 channels=3", path="model.cfg"):
     """Each word becomes a line."""
     Path(path).write_text("\n".join(["[net]", *net.split(), *layers.split()]) + "\n", encoding="utf-8")

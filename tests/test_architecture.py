@@ -3,10 +3,12 @@
 import ast
 import re
 from collections import Counter
+from pathlib import Path
 
+import darknet_py as dn
 from tests.support import ROOT
 
-PACKAGE = ROOT / "darknet_py"
+PACKAGE = Path(dn.__file__).parent
 # `model.export(path)` is public, and an export is checked against that very model.
 UPWARD = {("nn", "export")}
 

@@ -11,7 +11,7 @@ from darknet_py.datasets.classes import read_names
 from darknet_py.datasets.reading import read_dataset
 from darknet_py.evaluate import Evaluation
 from darknet_py.evaluate.coco_ap import coco_scores
-from tests.support import cli, picture, write_model
+from tests.support import cli, not_on_windows, picture, write_model
 
 COCO_NAMES = read_names(zoo.FOLDER / "coco.names")
 
@@ -69,6 +69,7 @@ def test_missing_labels_are_counted_and_plots_are_saved(capsys):
 
 
 @pytest.mark.usefixtures("data")
+@not_on_windows("Wine makes no symbolic links")
 def test_a_folder_has_its_linked_subfolders_once_and_not_its_hidden_ones():
     Path("set/images/.ipynb_checkpoints").mkdir()
     Image.fromarray(picture()).save("set/images/.ipynb_checkpoints/a-checkpoint.png")

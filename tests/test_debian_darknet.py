@@ -1,6 +1,7 @@
 """Files that we write, read by the C library of Debian's darknet package."""
 
 import ctypes
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,9 @@ import darknet_py as dn
 from tests.support import write_cfg
 
 LIBRARY = Path("/usr/lib/darknet/libdarknet.so")
-needs_darknet = pytest.mark.skipif(not LIBRARY.exists(), reason="Debian's darknet package is not installed")
+needs_darknet = pytest.mark.skipif(
+    sys.platform != "linux" or not LIBRARY.exists(), reason="needs Linux and Debian's darknet package"
+)
 
 
 def darknet_output(cfg, weights, x, count):

@@ -13,7 +13,8 @@ import pytest
 from darknet_py import zoo
 from darknet_py.sections.activations import ACTIVATIONS
 from darknet_py.sections.registry import KINDS
-from tests.support import ROOT, cli
+from darknet_py.zoo import DEMO_PICTURE
+from tests.support import ROOT, cli, not_on_windows
 from tests.wheel import needed_for_detection
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,6 +24,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
+@not_on_windows("needs a POSIX shell")
 def test_the_commands_of_the_porting_guide():
     Path("photos").mkdir()
     shutil.copy(zoo.DEMO_PICTURE, "photos")
@@ -61,7 +63,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_printed_output_is_what_the_commands_print(capsys):
     for page, command in ((ROOT / "README.md", ["demo"]), (ROOT / "docs" / "detecting.md", ["info", "shapes"])):
-        printed = cli(capsys, *command)[1].replace(f"{ROOT}{os.sep}", "")
+        printed = cli(capsys, *command)[1].replace(f"{DEMO_PICTURE.parents[1]}{os.sep}", "").replace(os.sep, "/")
         assert set(blocks(page, "text")[0].splitlines()) <= set(printed.splitlines())
 
 

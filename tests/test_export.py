@@ -16,7 +16,6 @@ import openvino
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file, save_file
 
 import darknet_py as dn
 from darknet_py.evaluate import Evaluation, evaluate
@@ -126,6 +125,8 @@ def test_a_wrong_export_names_its_layer_and_keeps_the_old_file(monkeypatch):
 
 @ignore_warnings
 def test_safetensors_needs_nothing_else_and_leads_back_byte_for_byte(capsys):
+    from safetensors.torch import load_file
+
     Path("words.tree").write_text("a -1\nb 0\n")
     cfg, weights = write_model("[conv] filters=7 [region] classes=2 softmax=1 tree=words.tree")
     cfg.write_bytes(b"\xef\xbb\xbf# gr\xf6\xdfe\r\n" + cfg.read_bytes().replace(b"\n", b"\r\n"))
@@ -150,6 +151,8 @@ def test_a_bundle_of_format_1_opens_whole():
 
 
 def test_other_safetensors_files_are_named(model):
+    from safetensors.torch import save_file
+
     save_file({"x": torch.zeros(1)}, "other.safetensors")
     model.export("cut.safetensors")
     Path("cut.safetensors").write_bytes(Path("cut.safetensors").read_bytes()[:-8])

@@ -14,6 +14,7 @@ import darknet_py as dn
 from darknet_py.pictures import drawing
 from tests.support import (
     cli,
+    not_on_windows,
     picture,
     write_model_and_pictures,
 )
@@ -52,6 +53,7 @@ def test_labels_crops_and_coco_agree_with_the_json(model, capsys):
     assert sorted(os.listdir("predictions/crops")) == ["%2E.%2F%22ûp%22", "狐%2Fowl"]
 
 
+@not_on_windows("needs a named pipe and POSIX permissions")
 def test_coco_results_replace_neither_annotations_nor_a_pipe_and_keep_permissions(model, capsys):
     Path("truth.json").write_text('{"annotations": []}')
     assert cli(capsys, "detect", *model, "in", "--coco", "truth.json")[0] == 1

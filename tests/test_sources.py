@@ -23,6 +23,7 @@ from tests.support import (
     SHARED,
     cli,
     needs_corpus,
+    not_on_windows,
     picture,
     rows,
     trained,
@@ -37,7 +38,7 @@ def model():
 
 
 def test_folders_globs_lists_and_iterables_give_the_same_results_in_order(model):
-    detector, paths = dn.Detector(*model), [f"in/{seed}.png" for seed in range(3)]
+    detector, paths = dn.Detector(*model), [str(Path(f"in/{seed}.png")) for seed in range(3)]
     Path("in/list.txt").write_text("0.png\r\n\r\nin\\1.png\r\n2.png")
     for source in ("in", Path("in"), "in/*.png", "**/?.png", "in/list.txt", iter(paths)):
         found = list(detector.stream(source))
@@ -71,15 +72,16 @@ def test_a_corrupt_picture_is_reported_and_the_rest_is_done(model, capsys):
     Path("in/1.mp4").write_text("not a video")
     status, out, err = cli(capsys, "detect", *model, "in", "--json")
     assert status == 1
-    assert [json.loads(line)["source"] for line in out.splitlines()] == ["in/0.png", "in/2.png"]
-    assert [line.split(":")[1] for line in err.splitlines()] == [" in/1.mp4", " in/1.png"]
-    with pytest.warns(dn.DarknetWarning, match="skipped in/1"):
+    assert [Path(json.loads(line)["source"]).as_posix() for line in out.splitlines()] == ["in/0.png", "in/2.png"]
+    assert [line.split(":")[1].replace(os.sep, "/") for line in err.splitlines()] == [" in/1.mp4", " in/1.png"]
+    with pytest.warns(dn.DarknetWarning, match=r"skipped in.1"):
         assert len(list(dn.Detector(*model).stream("in"))) == 2
     for source in ("in/1.png", "in/1.mp4", "none", "*.none"):
         with pytest.raises(dn.DarknetError):
             list(dn.Detector(*model).stream(source))
 
 
+@not_on_windows("needs POSIX signals")
 def test_each_path_on_standard_input_is_answered_before_the_next(model):
     with subprocess.Popen(
         [*DETECT, "-", "--json"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -96,7 +98,7 @@ def test_a_classifier_streams_a_folder(model):
     Path("in/1.png").write_text("damaged")
     errors = []
     found = [best.to_dict() for best in classifier.stream("in", top=2, on_error=errors.append)]
-    assert found == [classifier(path, top=2).to_dict() for path in ("in/0.png", "in/2.png")]
+    assert found == [classifier(Path(path), top=2).to_dict() for path in ("in/0.png", "in/2.png")]
     assert len(errors) == 1
 
 

@@ -12,7 +12,7 @@ import torch
 import darknet_py as dn
 from darknet_py.zoo import DEMO_PICTURE
 from tests import corpus
-from tests.support import ROOT, ignore_warnings, picture, rows
+from tests.support import ROOT, ignore_warnings, not_on_windows, picture, rows
 
 STORED = ROOT / "tests" / "stored"
 X = torch.linspace(0, 1, 768).view(1, 3, 16, 16)
@@ -23,6 +23,7 @@ def expected(name):
         return outputs[name]
 
 
+@not_on_windows("the fixture was pickled on Linux, and holds a PosixPath")
 def test_a_saved_model_runs_and_exports():
     model = torch.load(STORED / "model-0.2.0.pt", weights_only=False)
     np.testing.assert_allclose(model(X).detach(), expected("rows"), atol=1e-4)
@@ -30,6 +31,7 @@ def test_a_saved_model_runs_and_exports():
         assert model.export(f"model{suffix}").difference < 1e-3
 
 
+@not_on_windows("the fixture was pickled on Linux, and holds a PosixPath")
 def test_a_state_dict_fits_a_model_built_today():
     cfg = torch.load(STORED / "model-0.2.0.pt", weights_only=False).network.cfg
     for name, text in {"model.cfg": cfg.text, **cfg.attachments}.items():
@@ -39,6 +41,7 @@ def test_a_state_dict_fits_a_model_built_today():
     np.testing.assert_allclose(model(X).detach(), expected("rows"), atol=1e-4)
 
 
+@not_on_windows("the fixture was pickled on Linux, and holds a PosixPath")
 def test_pickled_detectors_detect():
     from_model, from_name = pickle.loads((STORED / "detector-0.2.0.pickle").read_bytes())
     np.testing.assert_allclose(rows(from_model(picture())), expected("detections"), atol=1e-3)

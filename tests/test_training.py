@@ -1,7 +1,6 @@
 import json
 import os
 import runpy
-import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -22,7 +21,7 @@ from darknet_py.evaluate import evaluate
 from darknet_py.train import augment
 from darknet_py.train.recipe import ClassifierAugmentation, DetectorAugmentation, Schedule
 from darknet_py.train.trainer import train
-from tests.support import ROOT, cli, write_cfg, write_model
+from tests.support import ROOT, cli, not_on_windows, write_cfg, write_model
 from tests.test_debian_darknet import darknet_output, needs_darknet
 
 NET = "width=32 height=32 channels=3 batch=8 learning_rate=.01 burn_in=20 max_batches=200 policy=poly power=1 flip=1"
@@ -205,10 +204,10 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one():
     write_cfg(YOLO.replace("jitter=.1", "jitter=.1 random=1"), f"{NET} mosaic=1 hue=.05 resize_step=8")
     subprocess.run([*TRAIN, "--output", "whole", "--iterations", "80"], check=True, capture_output=True)
     with subprocess.Popen(
-        [*TRAIN, "--output", "out", "--iterations", "80"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        [*TRAIN, "--output", "out", "--iterations", "80"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
         next(line for line in process.stdout if line.startswith("iteration 24 "))
-        process.send_signal(signal.SIGKILL)
+        process.kill()
     resumed = subprocess.run([*TRAIN, "--output", "out", "--resume"], check=True, capture_output=True, text=True)
     assert "Iterations 1 to" not in resumed.stderr
     assert "to 80" in resumed.stderr
@@ -246,6 +245,7 @@ result.model.save_weights(f"rank{os.environ['RANK']}.weights")
 """
 
 
+@not_on_windows("the rendezvous store of torchrun does not start under Wine")
 def test_two_torchrun_processes_end_with_the_same_weights():
     write_cfg(YOLO, NET)
     Path("job.py").write_text(TEAM_JOB)
@@ -338,6 +338,6 @@ def test_the_demo_model_on_fresh_scenes(capsys):
     runpy.run_path(str(ROOT / "examples" / "draw_shapes.py"))["write_dataset"](Path("fresh"), 100, seed=2027)
     assert evaluate(dn.Detector(zoo.DEMO), "fresh").map >= 0.9
     assert (ROOT / "weights" / "shapes.weights").stat().st_size < 1_000_000
-    assert "saved predictions/shapes.jpg" in cli(capsys, "demo")[1]
+    assert f"saved {Path('predictions/shapes.jpg')}" in cli(capsys, "demo")[1]
     found = json.loads(cli(capsys, "detect", zoo.DEMO, zoo.DEMO_PICTURE, "--json")[1])["detections"]
     assert {row["name"] for row in found} == {"circle", "square", "triangle", "star", "ring", "cross"}

@@ -202,7 +202,7 @@ def test_compiling_is_announced_once_and_a_damaged_cache_is_mended():
     assert run() == (result, False)
 
 
-@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads Linux's memory counters")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's memory counters")
 def test_memory_stays_flat_over_changing_sizes_and_reloads():
     def resident():
         gc.collect()

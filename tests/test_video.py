@@ -22,6 +22,7 @@ from tests.support import (
     DETECT,
     SMALL_DETECTOR,
     cli,
+    not_on_windows,
     picture,
     rows,
     write_model,
@@ -157,6 +158,7 @@ def test_state_is_carried_through_one_video_only():
 
 
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGHUP"])
+@not_on_windows("needs POSIX signals")
 def test_being_stopped_leaves_whole_files(model, stop):
     write_video("long.mp4", frames=3000)
     command = [*DETECT, "long.mp4", "--json", "--coco", "found.json", "--threshold", "0.4"]

@@ -15,7 +15,7 @@ if [ ! -f "$WINDOWS/ready" ]; then
   "${PIP[@]}" --upgrade --target "$SITE" --platform win_amd64 "${BASE[@]}" colorama pytest-xdist pytest-timeout \
     filelock sympy networkx jinja2 fsspec typing_extensions faster-coco-eval matplotlib pycocotools supervision flask \
     'opencv-python-headless<5' ncnn ai-edge-litert rich
-  "${PIP[@]}" --upgrade --target "$SITE" --platform win_amd64 --no-deps "$(sed -n 's/^TORCH := //p' "$ROOT/Makefile")" trackers
+  "${PIP[@]}" --upgrade --target "$SITE" --platform win_amd64 --no-deps "$(sed -n 's/^TORCH := //p' "$ROOT/Makefile")" trackers openvino
   wine reg add 'HKCU\Software\Wine' /v Version /d win10 /f </dev/null 2>&1 | cat >/dev/null
   touch "$WINDOWS/ready"
 fi
