@@ -3,12 +3,13 @@
 import ast
 import re
 from collections import Counter
-from pathlib import Path
 
-import darknet_py as dn
+import pytest
+
 from tests.support import ROOT
 
-PACKAGE = Path(dn.__file__).parent
+PACKAGE = ROOT / "darknet_py"
+pytestmark = pytest.mark.skipif(not PACKAGE.is_dir(), reason="reads the source, which this copy lacks")
 # `model.export(path)` is public, and an export is checked against that very model.
 UPWARD = {("nn", "export")}
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from queue import Empty, SimpleQueue
 
-from darknet_py.sources.video import Connection, Decoded
+from darknet_py.sources.video import Connection, DecodedFrame
 from darknet_py.support.errors import ImageError
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2
@@ -17,7 +17,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2
 
 def reconnecting(
     first: Connection, seconds: float, is_stopped: Callable[[], bool] = bool
-) -> Generator[Decoded, None, None]:
+) -> Generator[DecodedFrame, None, None]:
     """The frames of one connection after another, numbered and timed as one video. It gives up after `seconds`."""
     connection: Connection | None = first
     video, number, latest = first.video, 0, -1.0
@@ -54,9 +54,9 @@ def reconnecting(
         connection, pause = None, min(2 * pause, _LONGEST_PAUSE)
 
 
-def newest(first: Connection, seconds: float) -> Generator[Decoded, None, None]:
+def newest(first: Connection, seconds: float) -> Generator[DecodedFrame, None, None]:
     """Each time, the newest frame of `reconnecting` that has not been given yet."""
-    mailbox, stopped, reading = SimpleQueue[Decoded | BaseException | None](), threading.Event(), threading.Lock()
+    mailbox, stopped, reading = SimpleQueue[DecodedFrame | BaseException | None](), threading.Event(), threading.Lock()
 
     def read() -> None:
         try:
@@ -88,7 +88,7 @@ def newest(first: Connection, seconds: float) -> Generator[Decoded, None, None]:
         finish()
 
 
-def thinned(frames: Iterable[Decoded], every: int) -> Iterator[Decoded]:
+def thinned(frames: Iterable[DecodedFrame], every: int) -> Iterator[DecodedFrame]:
     """Those that lie at least `every` frames apart, each with the count of all that were skipped before it."""
     due, given = 0, 0
     for decoded in frames:

@@ -26,7 +26,7 @@ _URL_OPTIONS = {"analyzeduration": "300000", "rtsp_flags": "prefer_tcp"}
 _UNTIMED_FORMATS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
 
 
-class Decoded(NamedTuple):
+class DecodedFrame(NamedTuple):
     """Its `pixels` are made only on demand, since most of a live stream's frames may be skipped."""
 
     frame: Frame
@@ -58,7 +58,7 @@ class Connection:
     def close(self) -> None:
         self._container.close()
 
-    def frames(self) -> Generator[Decoded, None, None]:
+    def frames(self) -> Generator[DecodedFrame, None, None]:
         """It closes afterwards. Damaged frames are passed over, and in a recording raise an `ImageError` at its end."""
         stream = self._container.streams.video[0]
         stated, shape = stream.average_rate or stream.guessed_rate or 25, stream.sample_aspect_ratio or 1
@@ -78,7 +78,7 @@ class Connection:
                         origin = stamp - now - 1 / rate
                     now = stamp - origin if count else 0.0
                     frame = Frame(count, rate, stream.frames or None, now, aspect=1 / aspect if turn[0] else aspect)
-                    yield Decoded(frame, picture, turn)
+                    yield DecodedFrame(frame, picture, turn)
                     count += 1
         if damaged and not self.is_live:
             raise ImageError(f"{self.video.name}: {damaged} damaged frames were left out, and {count} were read")
