@@ -36,8 +36,10 @@ def quantise(model: onnx.ModelProto, network: Network, options: ExportOptions) -
     ends = [network.layers[index] for layer, end in network.class_layers for index in range(layer.index, end.index + 1)]
     in_float = tuple(f"{name}/" for name in ("boxes", *map(title, ends)))
     with _unlogged(), tempfile.TemporaryDirectory() as folder:
+        # Given a model and not a file, the quantiser draws from the host's random numbers on Windows.
+        onnx.save(model, Path(folder, "float.onnx"))
         quantize_static(
-            model,
+            Path(folder, "float.onnx"),
             Path(folder, "int8.onnx"),
             _Reader({"input": x.repeat(options.batch or 1, axis=0)} for x in calibration_inputs(network, options)),
             QuantFormat.QDQ,
