@@ -132,7 +132,7 @@ def swaps(value: Value, channels_last: bool) -> list[Shape]:
         steps = np.diff(sources)
         length = int(np.argmax(np.append(steps != steps[0], True))) + 1
         if len(sources) % length or (np.diff(sources.reshape(-1, length)) != steps[0]).any():
-            raise MissingOpError(value, "this order of values with channels last")
+            return _swaps_through_channels_first(value)
         wanted.insert(0, (int(steps[0]), length))
         sources = sources[::length]
 
@@ -143,3 +143,11 @@ def swaps(value: Value, channels_last: bool) -> list[Shape]:
             views.append((prod(lengths[:place]), prod(lengths[place:found]), axis[1], prod(lengths[found + 1 :])))
             axes.insert(place, axes.pop(found))
     return views
+
+
+def _swaps_through_channels_first(value: Value) -> list[Shape]:
+    """For an order that cuts across channels and rows, as YOLOv2's does. With channels first it only moves axes."""
+    source, result = value.inputs[0].shape, value.shape
+    there = [(source[0], prod(source[2:]), source[1], 1)] if len(source) == 4 else []
+    back = [(result[0], result[1], prod(result[2:]), 1)] if len(result) == 4 else []
+    return [*there, *swaps(value, channels_last=False), *back]
