@@ -279,7 +279,7 @@ def test_every_packaged_cfg(cfg, suffix):
 
 
 @pytest.mark.parametrize("suffix", MOBILE)
-@pytest.mark.parametrize("size", [(26, 26), (10, 6), (12, 14)])
+@pytest.mark.parametrize("size", [26, (10, 6), (12, 14)])
 def test_yolov2s_reorg_to_odd_sides(size, suffix):
     model = dn.load(
         *write_model("[conv] filters=8 [reorg] stride=2 [conv] filters=7 [yolo] num=1 classes=2 anchors=4,4")

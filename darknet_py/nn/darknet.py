@@ -15,6 +15,7 @@ from darknet_py.model.surgery import with_classes
 from darknet_py.model.to_darknet import check_weights_file_is_enough
 from darknet_py.nn.blocks import Origins, attribute, build_layer
 from darknet_py.nn.functional import Memory
+from darknet_py.pictures.resize import as_size
 from darknet_py.support.arrays import Array
 from darknet_py.support.defaults import NMS, THRESHOLD
 from darknet_py.support.errors import DarknetError, ShapeError
@@ -95,7 +96,7 @@ class Darknet(nn.Module):
         path: StrPath,
         *,
         names: Names | None = None,
-        size: tuple[int, int] | None = None,
+        size: tuple[int, int] | int | None = None,
         batch: int | None = None,
         raw: bool = False,
         end_to_end: bool = False,
@@ -110,7 +111,7 @@ class Darknet(nn.Module):
 
         options = ExportOptions(
             names=names,
-            size=size,
+            size=None if size is None else as_size(size, "size"),
             batch=batch,
             raw=raw,
             end_to_end=end_to_end,
